@@ -1,0 +1,55 @@
+"""The bundled model: a small EMface, with a recipe that learns from few crops.
+
+    python train.py --config=configs/emface_small.py
+
+docs/model-card.md gives its scores.
+"""
+
+from ml_collections import ConfigDict
+
+from emface_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    return load_config(
+        "emface_r50",
+        {
+            "model.backbone.kind": "basic",
+            "model.backbone.depths": (2, 2, 2, 1, 1),
+            "model.backbone.widths": (64, 128, 256, 96, 96),
+            "model.neck.width": 48,
+            "model.neck.norm": True,
+            "model.neck.upsample": "nearest",
+            "model.neck.extra_levels": 0,
+            "model.head.shared": True,
+            "model.head.max_out": False,
+            "model.head.prior": 0.01,
+            "model.anchors.sizes": (12, 24, 48, 96, 192),
+            "model.anchors.shape": (1.25**-0.5, 1.25**0.5),
+            "detect.benchmark_threshold": 0.02,
+            "detect.protocol": "pyramid",
+            "detect.pass_step": 2,
+            "detect.pass_fit": 160,
+            "detect.pass_faces": (24, 128),
+            "data.image_size": 256,
+            "data.sampling": "faces",
+            "data.min_face": 3.0,
+            "train.steps": 8000,
+            "train.batch_size": 12,
+            "train.backbone_weights": "timm/resnet18.a1_in1k",
+            "train.backbone_stages": 3,
+            "train.frozen": ("backbone/stem", "backbone/stage1/block0"),
+            "train.loss": "quality",
+            "train.anchor_quota": 4,
+            "train.optimizer": "muon",
+            "train.learning_rate": 2e-3,
+            "train.weight_decay": 0.02,
+            "train.clip_norm": 5.0,
+            "train.average_decay": 0.995,
+            "train.warmup": 0.02,
+            "train.drops": (),
+            "train.cooldown": 0.5,
+            "train.solo": 0.5,
+            "train.checkpoint_every": 500,
+        },
+    )

@@ -1,0 +1,1 @@
+"""The `emface` command: flags in, calls out."""

@@ -1,0 +1,52 @@
+"""Loading config files, and changing their fields from the command line."""
+
+import ast
+import difflib
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from emface_jax.errors import EmfaceError, first_line
+from emface_jax.trees import leaves
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds the configs inside the package; a clone holds them beside it.
+CONFIG_DIR = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
+
+
+def config_names() -> list[str]:
+    """The names of the configs that come with the package."""
+    return sorted(path.stem for path in CONFIG_DIR.glob("*.py"))
+
+
+def load_config(source: str | Path, changes: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Load a config by name or from a file, and set the dotted fields in `changes`."""
+    path = CONFIG_DIR / f"{source}.py" if source in config_names() else Path(source)
+    if not path.is_file():
+        raise EmfaceError(f"no config {source}: give a file, or one of {', '.join(config_names())}")
+    try:
+        config = runpy.run_path(str(path))["get_config"]().lock()
+    except (AttributeError, KeyError, NameError, SyntaxError, TypeError) as error:
+        raise EmfaceError(f"{path}: get_config() failed: {first_line(error)}") from error
+    for name, value in (changes or {}).items():
+        _set_field(config, name, value)
+    return config
+
+
+def _set_field(config: ConfigDict, name: str, value: Any) -> None:
+    fields = dict(leaves(config.to_dict(), "."))
+    if name not in fields:
+        hint = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, fields, 1))
+        raise EmfaceError(f"unknown config field {name}{hint}")
+    kind = type(fields[name])
+    try:
+        if isinstance(value, str) and kind is not str:
+            value = ast.literal_eval(value.capitalize() if kind is bool else value)
+        if kind is tuple:
+            value = tuple(value) if isinstance(value, list | tuple) else (value,)
+        config.update_from_flattened_dict({name: value})
+    except (SyntaxError, TypeError, ValueError) as error:
+        raise EmfaceError(f"config field {name} takes {kind.__name__}, not {value!r}") from error

@@ -1,0 +1,1 @@
+"""Images, videos, annotations and the input pipeline."""

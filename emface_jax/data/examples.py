@@ -1,0 +1,64 @@
+"""Labelled images, whatever form they were read from."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from emface_jax.boxes import area, sides
+from emface_jax.data.images import ImageFile, load_image
+
+
+@dataclass(frozen=True)
+class Example:
+    """One image's labels. Every row of the annotation is kept, in order."""
+
+    name: str  # with forward slashes, relative to the split's image folder
+    boxes: np.ndarray  # float32 [N, 4]
+    ignore: np.ndarray  # bool [N]: neither face nor background
+    image: Callable[[], ImageFile] | None = None  # None where the image is not at hand
+
+    @property
+    def usable(self) -> np.ndarray:
+        """Which rows are faces to learn and to find."""
+        return ~self.ignore & (area(self.boxes) > 0)
+
+    def pixels(self) -> np.ndarray:
+        assert self.image is not None
+        source = self.image()
+        return load_image(source, self.name if hasattr(source, "read") else None)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One split."""
+
+    origin: str
+    listed: list[Example]
+    skipped: Counter[str] = field(default_factory=Counter)  # what the reader left out, by reason
+
+    @property
+    def present(self) -> list[Example]:
+        return [example for example in self.listed if example.image is not None]
+
+    def summary(self) -> str:
+        """What was read, and what was skipped and why."""
+        present = self.present
+        heights = np.concatenate([[], *(sides(e.boxes[e.usable])[:, 1] for e in present)])
+        text = f"{self.origin}: {len(present):,} of {len(self.listed):,} images, "
+        text += f"{len(heights):,} faces"
+        if len(heights):
+            least, median, most = np.percentile(heights, (0, 50, 100))
+            text += f", {least:.0f} to {most:.0f} pixels tall (median {median:.0f})"
+        skipped = self.skipped + Counter(
+            {
+                "images not found": len(self.listed) - len(present),
+                "boxes of no size": sum(int((area(e.boxes) == 0).sum()) for e in present),
+                "boxes marked invalid or crowd": sum(
+                    int((e.ignore & (area(e.boxes) > 0)).sum()) for e in present
+                ),
+            }
+        )
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+        return f"{text}; skipped {reasons}" if reasons else text

@@ -1,0 +1,1 @@
+"""Average precision, benchmarks and their reports."""

@@ -1,0 +1,1 @@
+"""From pixels to faces: the detector, its runtimes and the ONNX export."""

@@ -1,0 +1,1 @@
+"""The networks, as Flax modules, and tables that load PyTorch weights into them."""

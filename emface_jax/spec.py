@@ -1,0 +1,147 @@
+"""What describes a model, as immutable values that need no JAX.
+
+These mirror the `model` and `detect` parts of a config. `configs/emface_r50.py` explains each
+field.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from emface_jax.errors import EmfaceError, require_choice
+
+PROTOCOLS = ("pyramid", "original", "640", "multiscale")
+ALL_BRANCHES = 0
+
+_Spec = TypeVar("_Spec")
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    kind: str
+    stem: str
+    stem_width: int
+    depths: tuple[int, ...]
+    widths: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        require_choice("model.backbone.kind", self.kind, ("bottleneck", "basic", "eresnet", "vgg"))
+        require_choice("model.backbone.stem", self.stem, ("resnet", "eresnet"))
+        if len(self.depths) != len(self.widths):
+            raise EmfaceError("model.backbone.depths and widths need one entry for each stage")
+
+
+@dataclass(frozen=True)
+class NeckSpec:
+    kind: str
+    width: int
+    norm: bool
+    upsample: str
+    extra_levels: int
+    p6_from: str
+    cut: int
+
+    def __post_init__(self) -> None:
+        require_choice("model.neck.kind", self.kind, ("fpn", "sepfpn"))
+        require_choice("model.neck.upsample", self.upsample, ("bilinear", "nearest"))
+        require_choice("model.neck.p6_from", self.p6_from, ("p5", "c5"))
+
+
+@dataclass(frozen=True)
+class ContextSpec:
+    kind: str
+    rates: tuple[int, ...]
+    shared_kernel: bool
+    merge: str
+    form: str
+
+    def __post_init__(self) -> None:
+        require_choice("model.context.kind", self.kind, ("rfp", "cascade", "none"))
+        require_choice("model.context.merge", self.merge, ("mean", "sum", "concat"))
+        require_choice("model.context.form", self.form, ("released", "text"))
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    kernel: int
+    shared: bool
+    max_out: bool
+    prior: float
+
+    def __post_init__(self) -> None:
+        if self.shared and self.max_out:
+            raise EmfaceError("model.head.max_out needs a head for each level; unset head.shared")
+
+
+@dataclass(frozen=True)
+class AnchorSpec:
+    sizes: tuple[float, ...]
+    shape: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    backbone: BackboneSpec
+    neck: NeckSpec
+    context: ContextSpec
+    head: HeadSpec
+    anchors: AnchorSpec
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+    def __post_init__(self) -> None:
+        levels = len(self.backbone.depths) + self.neck.extra_levels
+        if self.backbone.kind == "vgg":
+            levels -= 1
+        if levels != len(self.anchors.sizes):
+            raise EmfaceError(f"model.anchors.sizes needs one size for each of {levels} levels")
+
+
+@dataclass(frozen=True)
+class DetectSpec:
+    branch: int
+    threshold: float
+    benchmark_threshold: float
+    anonymize_threshold: float
+    nms_iou: float
+    vote: bool
+    protocol: str
+    pass_step: int
+    pass_fit: int
+    pass_faces: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        require_choice("detect.protocol", self.protocol, PROTOCOLS)
+        require_choice("detect.pass_step", self.pass_step, (2, 4, 8))
+        if self.pass_fit < 1:
+            raise EmfaceError("detect.pass_fit must be at least 1")
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A network, and how to detect with it."""
+
+    model: NetworkSpec
+    detect: DetectSpec
+
+    def __post_init__(self) -> None:
+        context = self.model.context
+        separable = context.kind == "rfp" and context.merge != "concat"
+        rates = context.rates if separable else ()
+        require_choice("detect.branch", self.detect.branch, (ALL_BRANCHES, *rates))
+
+    def with_detect(self, **changes: Any) -> "ModelSpec":
+        """The same network with other detection settings."""
+        return ModelSpec(self.model, dataclasses.replace(self.detect, **changes))
+
+
+def parse_spec(kind: type[_Spec], values: Mapping[str, Any]) -> _Spec:
+    """Build a spec from a config or from its JSON."""
+    fields = {}
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        value = values[field.name]
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            value = parse_spec(field.type, value)
+        fields[field.name] = tuple(value) if isinstance(value, list) else value
+    return kind(**fields)

@@ -1,0 +1,1 @@
+"""Matching, losses, the step and the loop."""

@@ -1,0 +1,54 @@
+"""The processes that train together, and this one's signals and memory."""
+
+import ctypes
+import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def join_hosts(coordinator: str | None, hosts: int | None, host_id: int | None) -> None:
+    """Start `jax.distributed`. With no coordinator, JAX finds a TPU pod or a Slurm job itself."""
+    if coordinator is None:
+        jax.distributed.initialize()
+        return
+    on_loopback = coordinator.startswith(("127.", "localhost:", "[::1]"))
+    jax.distributed.initialize(
+        coordinator,
+        hosts,
+        host_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if on_loopback else None,
+    )
+
+
+def reuse_freed_memory() -> None:
+    """Keep glibc from unmapping each step's scratch memory only to fault it in again.
+
+    That costs a sixth of a step on a CPU. The setting is for the whole process, and must come
+    before JAX starts its threads.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect SIGINT and SIGTERM in a list, so that the run can save before it exits."""
+    received: list[int] = []
+    previous: dict[int, Any] = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.SIGINT, signal.SIGTERM:
+            previous[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)
