@@ -34,7 +34,7 @@ def get_config() -> ConfigDict:
             "data.image_size": 256,
             "data.sampling": "faces",
             "data.min_face": 3.0,
-            "train.steps": 8000,
+            "train.steps": 5000,
             "train.batch_size": 12,
             "train.backbone_weights": "timm/resnet18.a1_in1k",
             "train.backbone_stages": 3,

@@ -64,7 +64,9 @@ class Augmentation:
         face_size = math.sqrt(area(face))
         if self.sampling == "paper":  # data-anchor sampling
             nearest = int(np.abs(np.subtract(self.anchor_sizes, face_size)).argmin())
-            scale = rng.choice(self.anchor_sizes[: nearest + 2]) * 2 ** rng.uniform(-1, 1) / face_size
+            scale = (
+                rng.choice(self.anchor_sizes[: nearest + 2]) * 2 ** rng.uniform(-1, 1) / face_size
+            )
         else:
             most = min(_LARGEST_FACE * self.size / face_size, _MOST_ENLARGEMENT)
             least = max(_SMALLEST_FACE / face_size, _LEAST_COVER * self.size / max(height, width))

@@ -81,7 +81,12 @@ def _read_labels(root: Path, split: str, category: str) -> tuple[Dataset, list[P
             if images.is_dir() and labels.is_dir():
                 return read_yolo(images, labels, category), []
         folders = [root / "images" / name, nested[0], root / name, root / "images", root]
-        for pattern in "{}.json", "annotations/{}.json", "annotations/instances_{}*.json", "{}/*.json":
+        for pattern in (
+            "{}.json",
+            "annotations/{}.json",
+            "annotations/instances_{}*.json",
+            "{}/*.json",
+        ):
             found = sorted(root.glob(pattern.format(name)))
             if len(found) == 1:
                 own_folder = root / found[0].stem.removeprefix("instances_")

@@ -48,7 +48,9 @@ def attach_images(examples: list[Example], folders: Sequence[Path]) -> list[Exam
         index = FileIndex(folder)
         paths = [index.find(e.name) or _existing(folder / e.name) for e in examples]
         if any(paths):
-            return [with_file(e, path) if path else e for e, path in zip(examples, paths, strict=True)]
+            return [
+                with_file(e, path) if path else e for e, path in zip(examples, paths, strict=True)
+            ]
     return examples
 
 

@@ -19,9 +19,10 @@ ImageLike = ImageFile | Image.Image | np.ndarray
 MAX_PIXELS = 175_000_000
 _HEIC_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .ppm .pgm".split()
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"]
 ).union(_HEIC_SUFFIXES)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "HEIF")
+_SEQUENCES = ("PNG", "GIF", "WEBP", "TIFF")  # further pictures in a JPEG or HEIC are only aids
 _ORIENTATION = 0x0112
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 
@@ -45,6 +46,8 @@ def load_image(source: ImageLike, name: str | None = None) -> np.ndarray:
             f"expected a path, a PIL image or a NumPy array, not {type(source).__name__}"
         )
     with _reading(name or str(source)), _open(source) as image:
+        if image.format in _SEQUENCES and getattr(image, "is_animated", False):
+            raise ValueError("it holds several pages or frames; save each as a file of its own")
         return _to_rgb(image)
 
 

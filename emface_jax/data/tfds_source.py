@@ -50,7 +50,9 @@ class EmfaceWiderFace(tfds.core.GeneratorBasedBuilder):
 def read_tfds(root: Path, split: str, read: Callable[[], Dataset]) -> Dataset:
     """Open a split under `root/tensorflow_datasets`, preparing it from `read()` if it is absent."""
     builder = EmfaceWiderFace(read=read, config=split, data_dir=root / "tensorflow_datasets")
-    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
     source = builder.as_data_source(split=split)
 
     def image(index: int) -> io.BytesIO:

@@ -55,7 +55,10 @@ def download_split(root: Path, split: str, *, images: bool) -> None:
             if (root / name).is_dir():
                 continue
             archive = download(ARCHIVES[name], root, TERMS)
-            with tempfile.TemporaryDirectory(dir=root) as scratch, zipfile.ZipFile(archive) as files:
+            with (
+                tempfile.TemporaryDirectory(dir=root) as scratch,
+                zipfile.ZipFile(archive) as files,
+            ):
                 files.extractall(scratch)
                 Path(scratch, name).rename(root / name)
             archive.unlink()

@@ -22,7 +22,9 @@ def counted_rows(path: Path, count: Line, rows: list[Line]) -> list[Line]:
     if values == [0] and len(rows) == 1 and not any(numbers(rows[0][1]) or [1]):
         return []
     if values[0] != len(rows):
-        raise EmfaceError(f"{path}, line {number}: the count is {text}, but {len(rows)} rows follow")
+        raise EmfaceError(
+            f"{path}, line {number}: the count is {text}, but {len(rows)} rows follow"
+        )
     return rows
 
 

@@ -17,13 +17,13 @@ _MAX_OUT_BACKGROUNDS = 3
 
 
 class Head(nn.Module):
-    """A level's box and class convolutions, run as one."""
+    """A level's box and class convolutions, run as one. Gives [N, cells, 4 + 2]."""
 
     spec: HeadSpec
     backgrounds: int
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, x: jax.Array) -> jax.Array:
         window = (self.spec.kernel, self.spec.kernel, x.shape[-1])
         odds = [0.0] * self.backgrounds + [math.log(self.spec.prior / (1 - self.spec.prior))]
         kernels = [
@@ -36,11 +36,12 @@ class Head(nn.Module):
         ]
         y = convolve(x, jnp.concatenate(kernels, axis=-1)).astype(jnp.float32)
         y = flatten_cells(y + jnp.concatenate(biases))
+        if self.backgrounds == 1:
+            return y
         background = y[..., 4:5]
         for channel in range(5, 4 + self.backgrounds):
             background = jnp.maximum(background, y[..., channel : channel + 1])
-        face = y[..., 4 + self.backgrounds :]
-        return y[..., :4], jnp.concatenate([background, face], axis=-1)
+        return jnp.concatenate([y[..., :4], background, y[..., 4 + self.backgrounds :]], axis=-1)
 
 
 class Network(nn.Module):
@@ -65,8 +66,8 @@ class Network(nn.Module):
                 x = Cascade(mode, name=f"context{level}")(x)
             backgrounds = _MAX_OUT_BACKGROUNDS if spec.head.max_out and level == 0 else 1
             outputs.append((shared or Head(spec.head, backgrounds, name=f"head{level}"))(x))
-        offsets, logits = zip(*outputs, strict=True)
-        return jnp.concatenate(offsets, axis=1), jnp.concatenate(logits, axis=1)
+        cells = jnp.concatenate(outputs, axis=1)
+        return cells[..., :4], cells[..., 4:]
 
 
 def normalise(spec: NetworkSpec, pixels: jax.Array) -> jax.Array:

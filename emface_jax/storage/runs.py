@@ -38,7 +38,9 @@ def lock_run(run: Path) -> Iterator[None]:
     try:
         held = FileLock(run / ".lock").acquire(blocking=False)
     except Timeout as error:
-        raise EmfaceError(f"another process is training in {run}; pick another --workdir") from error
+        raise EmfaceError(
+            f"another process is training in {run}; pick another --workdir"
+        ) from error
     with held:
         yield
 

@@ -25,6 +25,12 @@ class Model:
     variables: dict[str, Any]  # {"params": ..., "batch_stats": ...}, as nested dicts of arrays
     terms: str = ""  # of use, where the weights or their training data have any
 
+    def with_branch(self, branch: int | None) -> "Model":
+        """The model running another of the RFP's branches. None changes nothing."""
+        if branch is None:
+            return self
+        return dataclasses.replace(self, spec=self.spec.with_detect(branch=branch))
+
 
 def narrowed(values: np.ndarray) -> np.ndarray:
     """A kernel as float16, if it fits. Vectors stay as they are: they are small, and touchy."""
@@ -48,7 +54,9 @@ def read_spec(path: Path) -> tuple[ModelSpec, str]:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get(_METADATA_KEY, "null"))
         if header is None:
-            raise EmfaceError(f"{path} holds no emface model; `emface import` converts the authors'")
+            raise EmfaceError(
+                f"{path} holds no emface model; `emface import` converts the authors'"
+            )
         require_format(path, header["format_version"], FORMAT_VERSION)
         return parse_spec(ModelSpec, header), header["terms"]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:

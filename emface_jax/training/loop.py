@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from emface_jax.data.augment import Augmentation
 from emface_jax.data.datasets import DataSource
 from emface_jax.data.pipeline import training_batches
 from emface_jax.errors import EmfaceError
+from emface_jax.evaluation.benchmark import open_benchmark
+from emface_jax.evaluation.scoring import score_model
 from emface_jax.models.network import variable_shapes
 from emface_jax.spec import ALL_BRANCHES, ModelSpec, parse_spec
 from emface_jax.storage import runs
@@ -54,7 +56,14 @@ def train(
 
 def _check(config: ConfigDict) -> None:
     train = config.train
-    for name in "steps", "batch_size", "accumulation", "log_every", "checkpoint_every", "keep_checkpoints":
+    for name in (
+        "steps",
+        "batch_size",
+        "accumulation",
+        "log_every",
+        "checkpoint_every",
+        "keep_checkpoints",
+    ):
         if train[name] < 1:
             raise EmfaceError(f"train.{name} must be at least 1")
     for name in "warmup", "cooldown", "solo", "average_decay":
@@ -80,7 +89,9 @@ class Trainer:
         self.spec = parse_spec(ModelSpec, config)
         self.recipe = parse_spec(Recipe, config.train)
         self.source = DataSource(data_dir, config.data.source, config.data.category)
-        self.step_for = functools.cache(functools.partial(steps.make_step, self.spec.model, self.recipe))
+        self.step_for = functools.cache(
+            functools.partial(steps.make_step, self.spec.model, self.recipe)
+        )
 
     def run(self, fit_minutes: float) -> Outcome:
         train = self.config.train
@@ -104,7 +115,9 @@ class Trainer:
             data_dir = self.source.folder and str(self.source.folder.resolve())
             runs.write_run_config(self.workdir, self.config.to_dict() | {"data_dir": data_dir})
         devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-        log.info("Training steps %d to %d on %s, in %s", start + 1, train.steps, devices, self.workdir)
+        log.info(
+            "Training steps %d to %d on %s, in %s", start + 1, train.steps, devices, self.workdir
+        )
         with contextlib.ExitStack() as stack:
             self.journal = None
             if self.leads:
@@ -133,7 +146,9 @@ class Trainer:
         if self.leads and not resuming:
             variables = starting_variables(self.spec.model, self.config.train)
         else:
-            variables = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), variable_shapes(self.spec.model))
+            variables = jax.tree.map(
+                lambda x: np.zeros(x.shape, x.dtype), variable_shapes(self.spec.model)
+            )
         start, state = 0, steps.init_state(variables, self.recipe)
         if self.leads and (tree := restore_checkpoint(self.workdir, repair=True)):
             start = int(tree["step"])
@@ -161,10 +176,7 @@ class Trainer:
             for batch in batches:
                 yield steps.shard(batch, train.accumulation)
 
-    def _scorer(self):
-        from emface_jax.evaluation.benchmark import open_benchmark
-        from emface_jax.evaluation.scoring import score_model
-
+    def _scorer(self) -> Callable[[Model], dict[str, float]]:
         return functools.partial(score_model, benchmark=open_benchmark(self.source, "val"))
 
     def _steps_that_fit(self, state: State, deadline: float) -> int:
@@ -178,7 +190,9 @@ class Trainer:
                     began = time.monotonic()
                     scratch, _ = self.step_for(branch)(scratch, next(batches), steps.controls(0, 0))
                     jax.block_until_ready(scratch)
-                    times.append(float(multihost_utils.broadcast_one_to_all(time.monotonic() - began)))
+                    times.append(
+                        float(multihost_utils.broadcast_one_to_all(time.monotonic() - began))
+                    )
                 if times:  # the first one compiles, and the early ones find batches waiting
                     seconds += share * float(np.mean(times[len(times) // 2 :]))
         return max(1, int(_FIT_MARGIN * (deadline - time.monotonic()) / seconds))
@@ -235,7 +249,9 @@ class Trainer:
         scores = None
         if scoring and self.score:
             scores = self.score(Model(self.spec, state.get("average", state["variables"])))
-            log.info("AP at step %d: %s", step, ", ".join(f"{k} {v:.4f}" for k, v in scores.items()))
+            log.info(
+                "AP at step %d: %s", step, ", ".join(f"{k} {v:.4f}" for k, v in scores.items())
+            )
         self.journal.record(step, scores)
         self.clock = time.monotonic()
 

@@ -19,7 +19,9 @@ def learning_rate(train: ConfigDict, step: int) -> float:
     return rate
 
 
-def make_optimizer(name: str, weight_decay: float, clip_norm: float) -> optax.GradientTransformation:
+def make_optimizer(
+    name: str, weight_decay: float, clip_norm: float
+) -> optax.GradientTransformation:
     """An optimizer at rate 1. The step scales its updates, so no schedule is compiled in."""
     l2 = optax.add_decayed_weights(weight_decay)
     optimizers = {

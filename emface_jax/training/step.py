@@ -141,7 +141,9 @@ def make_step(spec: NetworkSpec, recipe: Recipe, branch: int) -> Step:
             stats, totals = backward(stats, first)
         else:
             zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(backward, stats, first)[1])
-            (stats, totals), _ = lax.scan(accumulate, (stats, zeros), batch)
+            # Inside a loop, XLA's CPU convolutions are some fifty times slower.
+            unroll = jax.default_backend() == "cpu"
+            (stats, totals), _ = lax.scan(accumulate, (stats, zeros), batch, unroll=unroll)
 
         grads, sums = lax.psum(totals, AXIS)
         positives = sums.pop("positives")

@@ -1,0 +1,35 @@
+"""A tiny EMface on drawn faces: a check of the whole path that needs no download.
+
+    python train.py --config=configs/smoke.py
+
+It should end above 0.9 AP.
+"""
+
+from ml_collections import ConfigDict
+
+from emface_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    return load_config(
+        "emface_small",
+        {
+            "model.backbone.stem_width": 16,
+            "model.backbone.depths": (1, 1, 1),
+            "model.backbone.widths": (16, 24, 32),
+            "model.neck.width": 16,
+            "model.anchors.sizes": (12, 24, 48),
+            "detect.protocol": "original",
+            "detect.threshold": 0.5,
+            "data.source": "drawn",
+            "data.image_size": 96,
+            "train.steps": 300,
+            "train.batch_size": 16,
+            "train.backbone_weights": "",
+            "train.frozen": (),
+            "train.optimizer": "adamw",
+            "train.learning_rate": 5e-3,
+            "train.solo": 0.5,
+            "train.eval_every": 300,
+        },
+    )

@@ -1,0 +1,1 @@
+"""ONNX graphs, translated from the Flax network and folded for inference."""

@@ -1,0 +1,81 @@
+"""An ONNX graph under construction, and the values that fold before they become nodes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from emface_jax.storage.weights import narrowed
+
+
+@dataclasses.dataclass(frozen=True)
+class Tensor:
+    """A value in the graph. One with four axes is NHWC in JAX and NCHW here."""
+
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled:
+    """A tensor times a number for each channel, which a convolution can take into its kernel."""
+
+    source: Tensor
+    factor: np.ndarray  # broadcasts against the source, in ONNX's order of axes
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """A convolution that can still take in what follows it."""
+
+    source: Tensor
+    kernel: np.ndarray  # HWIO
+    bias: np.ndarray
+    attributes: dict[str, list[int]]
+
+    def times(self, factor: np.ndarray) -> "Convolution":
+        return dataclasses.replace(self, kernel=self.kernel * factor, bias=self.bias * factor)
+
+    def plus(self, term: np.ndarray) -> "Convolution":
+        return dataclasses.replace(self, bias=self.bias + term)
+
+    def plus_source(self) -> "Convolution":
+        """With a shortcut from its own input, as ones at the kernel's centre."""
+        kernel = self.kernel.copy()
+        kernel[kernel.shape[0] // 2, kernel.shape[1] // 2] += np.eye(len(self.bias))
+        return dataclasses.replace(self, kernel=kernel)
+
+
+Value = np.ndarray | Tensor | Scaled | Convolution
+
+
+class Graph:
+    def __init__(self, half: bool) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._half = half
+
+    def node(self, kind: str, *inputs: Value | None, name: str = "", **attributes: Any) -> Tensor:
+        """Add an operator. `None` leaves an optional input out."""
+        names = ["" if value is None else self.tensor(value).name for value in inputs]
+        name = name or f"{kind}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [name], **attributes))
+        return Tensor(name)
+
+    def tensor(self, value: Value) -> Tensor:
+        """End a value's folding, and put it in the graph."""
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, Scaled):
+            return self.node("Mul", value.source, value.factor)
+        if isinstance(value, Convolution):
+            kernel: Value = value.kernel.transpose(3, 2, 0, 1)
+            if self._half:
+                kernel = self.node("Cast", narrowed(np.asarray(kernel)), to=onnx.TensorProto.FLOAT)
+            bias = value.bias if value.bias.any() else None
+            inputs = [value.source, kernel] + ([] if bias is None else [bias])
+            return self.node("Conv", *inputs, **value.attributes)
+        name = f"constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value, order="C"), name))
+        return Tensor(name)

@@ -1,0 +1,60 @@
+"""A model as an ONNX file."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from onnx import TensorProto, helper
+
+from emface_jax.export.graph import Graph
+from emface_jax.export.translate import Translator
+from emface_jax.models.network import predict
+from emface_jax.storage.weights import Model
+from emface_jax.version import __version__
+
+FORMAT_VERSION = 1
+_OPSET, _IR_VERSION = 18, 8
+_TRACED_SHAPE = (1, 320, 448, 3)  # no size from it reaches the graph
+
+
+def export_onnx(model: Model, *, fold: bool = True, half: bool = False) -> bytes:
+    """The graph of `predict`, for any batch, height and width. `half` stores kernels as float16."""
+    header = {"format_version": FORMAT_VERSION, "terms": model.terms}
+    return trace_onnx(
+        lambda variables, pixels: predict(model.spec, variables, pixels),
+        model.variables,
+        json.dumps(header | dataclasses.asdict(model.spec)),
+        fold=fold,
+        half=half,
+    )
+
+
+def trace_onnx(
+    function: Callable[..., Any], variables: Any, metadata: str, *, fold: bool, half: bool
+) -> bytes:
+    """Translate a function from variables and RGB bytes to offsets and scores."""
+    jaxpr = jax.make_jaxpr(function)(variables, jax.ShapeDtypeStruct(_TRACED_SHAPE, np.uint8))
+    graph = Graph(half)
+    translator = Translator(graph, fold)
+    weights = map(np.asarray, jax.tree.leaves(variables))
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        results = translator.run(jaxpr, *weights, translator.image_input("images"))
+    outputs = []
+    for (name, width), value in zip({"offsets": 4, "scores": 1}.items(), results, strict=True):
+        graph.node("Identity", value, name=name)
+        shape = ["batch", "anchors", width]
+        outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+    shape = ["batch", "height", "width", 3]
+    inputs = [helper.make_tensor_value_info("images", TensorProto.UINT8, shape)]
+    proto = helper.make_model(
+        helper.make_graph(graph.nodes, "emface", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="emface-jax",
+        producer_version=__version__,
+    )
+    helper.set_model_props(proto, {"emface": metadata})
+    return bytes(proto.SerializeToString())

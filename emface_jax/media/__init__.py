@@ -1,0 +1,1 @@
+"""Photos and videos in bulk: finding them, marking or hiding faces, and writing them."""
