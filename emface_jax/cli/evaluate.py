@@ -46,5 +46,4 @@ def _data_for(model: Path, flags: Namespace) -> DataSource:
     if flags.data_dir:
         return DataSource(flags.data_dir, category=category)
     stored = config.get("data_dir")
-    folder = Path(stored) if stored and Path(stored).is_dir() else None
-    return DataSource(folder, config["data"]["source"], category)
+    return DataSource(Path(stored) if stored else None, config["data"]["source"], category)

@@ -12,7 +12,7 @@ from emface_jax.storage.weights import narrowed
 
 @dataclasses.dataclass(frozen=True)
 class Tensor:
-    """A value in the graph. One with four axes is NHWC in JAX and NCHW here."""
+    """A value in the graph. Its channels, which JAX has last, are its second axis."""
 
     name: str
 
@@ -33,6 +33,7 @@ class Convolution:
     kernel: np.ndarray  # HWIO
     bias: np.ndarray
     attributes: dict[str, list[int]]
+    relu: bool = False
 
     def times(self, factor: np.ndarray) -> "Convolution":
         return dataclasses.replace(self, kernel=self.kernel * factor, bias=self.bias * factor)
@@ -60,7 +61,7 @@ class Graph:
         """Add an operator. `None` leaves an optional input out."""
         names = ["" if value is None else self.tensor(value).name for value in inputs]
         name = name or f"{kind}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [name], **attributes))
+        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return Tensor(name)
 
     def tensor(self, value: Value) -> Tensor:
@@ -75,7 +76,8 @@ class Graph:
                 kernel = self.node("Cast", narrowed(np.asarray(kernel)), to=onnx.TensorProto.FLOAT)
             bias = value.bias if value.bias.any() else None
             inputs = [value.source, kernel] + ([] if bias is None else [bias])
-            return self.node("Conv", *inputs, **value.attributes)
+            result = self.node("Conv", *inputs, **value.attributes)
+            return self.node("Relu", result) if value.relu else result
         name = f"constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value, order="C"), name))
         return Tensor(name)

@@ -4,6 +4,7 @@ Whatever depends only on the weights is computed on the spot. With `fold`, a con
 in the scaling before it, and the BatchNorm, bias and shortcut after it.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,6 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from emface_jax.errors import EmfaceError
 from emface_jax.export.graph import Convolution, Graph, Scaled, Tensor, Value
 
-_TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _ELEMENTWISE = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max"}
 _NHWC_HWIO = ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
@@ -31,7 +31,7 @@ def _shape(variable: Any) -> tuple[int, ...]:
 
 def _axis(eqn: JaxprEqn, axis: int) -> int:
     """JAX's axis of an equation's result, as ONNX numbers it."""
-    return _TO_NCHW.index(axis) if len(_shape(eqn.outvars[0])) == 4 else axis
+    return 1 if axis == len(_shape(eqn.outvars[0])) - 1 else axis + bool(axis)
 
 
 def _require(condition: bool, eqn: JaxprEqn) -> None:
@@ -52,7 +52,7 @@ class Translator:
             "logistic": lambda _, x: self._node("Sigmoid", x),
         }
         self._named_calls: dict[str, Callable[..., Value]] = {
-            "relu": lambda _, x: self._node("Relu", x),
+            "relu": self._relu,
             "upsample_nearest": self._upsample_nearest,
             "upsample_bilinear": self._upsample_bilinear,
             "flatten_cells": self._flatten_cells,
@@ -99,15 +99,19 @@ class Translator:
             _require(b.size in b.shape[-1:] or b.size == 1, eqn)  # else it is tied to one size
             term = {"sub": np.negative, "div": np.reciprocal}.get(kind, np.asarray)(b.ravel())
             scaling = kind in ("mul", "div")
-            if isinstance(a, Convolution):
+            if isinstance(a, Convolution) and (not a.relu or (scaling and (term >= 0).all())):
                 return a.times(term) if scaling else a.plus(term)
-            if len(_shape(eqn.outvars[0])) == 4:
-                term = term.reshape(1, -1, 1, 1)
+            term = term.reshape(1, -1, *[1] * (len(_shape(eqn.outvars[0])) - 2))
             return Scaled(self._graph.tensor(a), term) if scaling else self._node("Add", a, term)
         _require(not any(isinstance(x, np.ndarray) and x.size > 1 for x in (a, b)), eqn)
-        if kind == "add" and isinstance(a, Convolution) and isinstance(b, Tensor) and a.source == b:
+        if kind == "add" and isinstance(a, Convolution) and a.source is b and not a.relu:
             return a.plus_source()
         return self._node(_ELEMENTWISE[kind], a, b)
+
+    def _relu(self, _: JaxprEqn, x: Value) -> Value:
+        if isinstance(x, Convolution):
+            return dataclasses.replace(x, relu=True)
+        return self._node("Relu", x)
 
     def _convolution(self, eqn: JaxprEqn, x: Value, kernel: np.ndarray) -> Value:
         params = eqn.params
@@ -148,7 +152,7 @@ class Translator:
         before, after = _shape(eqn.invars[0]), _shape(eqn.outvars[0])
         _require(before[:-1] == after[:-1] and set(eqn.params["strides"] or [1]) == {1}, eqn)
         start, stop = eqn.params["start_indices"][-1], eqn.params["limit_indices"][-1]
-        return self._node("Slice", x, _ints(start), _ints(stop), _ints(_axis(eqn, len(after) - 1)))
+        return self._node("Slice", x, _ints(start), _ints(stop), _ints(1))
 
     def _extent(self, like: Value) -> Tensor:
         return self._node("Shape", like, start=2)
@@ -162,8 +166,7 @@ class Translator:
         return self._node("Resize", x, None, None, self._extent(like), axes=[2, 3], mode="linear")
 
     def _flatten_cells(self, eqn: JaxprEqn, x: Value) -> Value:
-        cells = self._node("Transpose", x, perm=_TO_NHWC)
-        return self._node("Reshape", cells, _ints(0, -1, _shape(eqn.outvars[0])[-1]))
+        return self._node("Reshape", x, _ints(0, _shape(eqn.outvars[0])[-1], -1))
 
     def image_input(self, name: str) -> Tensor:
-        return self._node("Transpose", Tensor(name), perm=_TO_NCHW)
+        return self._node("Transpose", Tensor(name), perm=(0, 3, 1, 2))

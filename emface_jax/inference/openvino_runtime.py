@@ -10,6 +10,7 @@ import numpy as np
 from emface_jax.inference.runtime import Candidates, padded
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16"}
+_LIGHT_BYTES = 2**20
 
 
 def import_openvino() -> ModuleType:
@@ -27,24 +28,35 @@ def import_openvino() -> ModuleType:
 
 class OpenVinoRuntime:
     batch = 1
-    multiple = 1
+    multiple = 1  # images are padded to a multiple of this
 
     def __init__(self, graph: bytes, fill: Sequence[float], precision: str, threads: int) -> None:
         core = import_openvino().Core()
         if precision == "auto":
             native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
             precision = "bfloat16" if native else "float32"
-        options = {"INFERENCE_PRECISION_HINT": _TYPES[precision], "INFERENCE_NUM_THREADS": threads}
-        self._request = core.compile_model(
-            core.read_model(graph), "CPU", options
-        ).create_infer_request()
+        options = {
+            "INFERENCE_PRECISION_HINT": _TYPES[precision],
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,
+        }
+        model = core.read_model(graph)
+        # Each change of shape costs a light network a third of its time. So its shrunken passes
+        # get a copy of their own, and the frames of a video cause no change.
+        copies = 2 if len(graph) < _LIGHT_BYTES else 1
+        self._requests = [
+            core.compile_model(model, "CPU", options).create_infer_request() for _ in range(copies)
+        ]
         self._fill, self._lock = fill, threading.Lock()
         self.name = f"openvino {precision}"
 
     def __call__(self, images: Sequence[np.ndarray], threshold: float) -> list[Candidates]:
-        return [self._run(padded(image, self.multiple, self._fill), threshold) for image in images]
-
-    def _run(self, image: np.ndarray, threshold: float) -> Candidates:
-        with self._lock:
-            outputs = self._request.infer([image[None]], share_inputs=True, share_outputs=True)
-            return Candidates.above(threshold, outputs[0][0], outputs[1][0], image.shape[:2])
+        found = []
+        for index, image in enumerate(images):
+            image = padded(image, self.multiple, self._fill)
+            request = self._requests[-1 if index else 0]
+            with self._lock:
+                outputs = request.infer([image[None]], share_inputs=True, share_outputs=True)
+                offsets, scores = outputs[0][0].T, outputs[1][0].T
+                found.append(Candidates.above(threshold, offsets, scores, image.shape[:2]))
+        return found

@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
     ) -> "Candidates":
         """From one image's offsets [A, 4] and scores [A, 1]. It shares no memory with them."""
         indices = np.flatnonzero(scores > threshold)
-        return cls(indices, offsets.take(indices, axis=0), scores.take(indices), shape)
+        return cls(indices, offsets[indices], scores.take(indices), shape)
 
 
 class Runtime(Protocol):

@@ -46,16 +46,15 @@ class SepFpn(nn.Module):
             table = table / (table.sum(axis=0) + _FUSION_EPSILON)
         table = table.astype(self.mode.dtype)
 
-        def fuse(column: int, a: jax.Array, b: jax.Array) -> jax.Array:
-            return table[0, column] * a + table[1, column] * b
-
         levels = [features[top]]
         x = features[top]
         for index in reversed(range(top)):
             above = features[index + 1] if index + 1 == self.spec.cut else x
             lateral = Conv(self.mode, self.spec.width, 1, name=f"lateral{index}")(features[index])
-            x = fuse(index, lateral, UPSAMPLE[self.spec.upsample](above, lateral))
+            lateral, above = table[0, index] * lateral, table[1, index] * above
+            x = lateral + UPSAMPLE[self.spec.upsample](above, lateral)
             if index:
                 smooth = Conv(self.mode, self.spec.width, name=f"smooth{index}")(x)
-                levels.insert(0, fuse(top - 1 + index, smooth, features[index]))
+                column = top - 1 + index
+                levels.insert(0, table[0, column] * smooth + table[1, column] * features[index])
         return [x, *levels]
