@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from ml_collections import ConfigDict
 
 from emface_jax.boxes import area, centres, clip, sides
 from emface_jax.errors import require_choice
@@ -36,6 +37,11 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         require_choice("data.sampling", self.sampling, ("paper", "faces"))
+
+    @classmethod
+    def from_config(cls, config: ConfigDict) -> "Augmentation":
+        data, model = config.data, config.model
+        return cls(data.image_size, data.sampling, data.min_face, model.anchors.sizes, model.mean)
 
     def __call__(
         self, image: np.ndarray, boxes: np.ndarray, ignore: np.ndarray, rng: np.random.Generator

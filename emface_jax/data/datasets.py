@@ -95,5 +95,6 @@ def _read_labels(root: Path, split: str, category: str) -> tuple[Dataset, list[P
             return Dataset(str(path), read_annotations(path)), folders
     raise EmfaceError(
         f"{root} has no {split} labels: expected {wider.annotation_file(Path(), split)} or "
-        f"{split}.txt (WIDER FACE), {split}.json (COCO), or images/{split} with labels/{split} (YOLO)"
+        f"{split}.txt (WIDER FACE), {split}.json (COCO), "
+        f"or images/{split} with labels/{split} (YOLO)"
     )

@@ -19,8 +19,8 @@ ImageLike = ImageFile | Image.Image | np.ndarray
 MAX_PIXELS = 175_000_000
 _HEIC_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"]
-).union(_HEIC_SUFFIXES)
+    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif")
+).union(_HEIC_SUFFIXES, (".ppm", ".pgm"))
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "HEIF")
 _SEQUENCES = ("PNG", "GIF", "WEBP", "TIFF")  # further pictures in a JPEG or HEIC are only aids
 _ORIENTATION = 0x0112

@@ -11,6 +11,8 @@ from emface_jax.data.augment import Augmentation
 from emface_jax.data.examples import Example
 from emface_jax.errors import EmfaceError
 
+_EPOCHS = 10**10  # not endless: Grain's length for that overflows in batches of one
+
 log = logging.getLogger(__name__)
 
 
@@ -60,7 +62,7 @@ def training_batches(
     threads: int = 0,
 ) -> grain.DatasetIterator:
     """This host's share of each global batch of `batch_size`, from `start_step` on, for ever."""
-    crops = grain.MapDataset.range(len(examples)).seed(seed).shuffle().repeat()
+    crops = grain.MapDataset.range(len(examples)).seed(seed).shuffle().repeat(_EPOCHS)
     crops = crops.random_map(_Cropper(examples, augmentation))
     batches = crops[host::hosts].batch(batch_size // hosts)[start_step:]
     threads = threads or min(os.cpu_count() or 1, 32)

@@ -154,16 +154,13 @@ class Translator:
         start, stop = eqn.params["start_indices"][-1], eqn.params["limit_indices"][-1]
         return self._node("Slice", x, _ints(start), _ints(stop), _ints(1))
 
-    def _extent(self, like: Value) -> Tensor:
-        return self._node("Shape", like, start=2)
-
     def _upsample_nearest(self, _: JaxprEqn, x: Value, like: Value) -> Value:
         # Stretched to 2n - 1 cells, cell i comes from floor(i * n / (2n - 1)), which is i // 2.
         options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return self._node("Resize", x, None, None, self._extent(like), axes=[2, 3], **options)
+        return self._node("Resize", x, None, None, self._node("Shape", like), **options)
 
     def _upsample_bilinear(self, _: JaxprEqn, x: Value, like: Value) -> Value:
-        return self._node("Resize", x, None, None, self._extent(like), axes=[2, 3], mode="linear")
+        return self._node("Resize", x, None, None, self._node("Shape", like), mode="linear")
 
     def _flatten_cells(self, eqn: JaxprEqn, x: Value) -> Value:
         return self._node("Reshape", x, _ints(0, _shape(eqn.outvars[0])[-1], -1))

@@ -61,7 +61,7 @@ class Detector:
             threshold: The score that a face must exceed. The default is the model's own.
             branch: The RFP's dilation rate to run alone, or 0 for all. Likewise.
             runtime: `auto`, `openvino` or `jax`.
-            precision: `auto`, `float32` or `bfloat16`.
+            precision: `auto`, `float32`, `bfloat16` or `int8`.
             threads: How many OpenVINO uses, or 0 for one on each core.
         """
         model = (model if isinstance(model, Model) else load_model(model)).with_branch(branch)

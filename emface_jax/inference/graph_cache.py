@@ -27,9 +27,9 @@ def fingerprint(model: Model) -> str:
     return digest.hexdigest()[:16]
 
 
-def bundled_graph_path(model: Model) -> Path:
+def bundled_graph_path(model: Model, *, int8: bool = False) -> Path:
     """Where the package holds this model's graph, if it is the bundled one."""
-    return BUNDLED_WEIGHTS.with_name(f"{fingerprint(model)}.onnx")
+    return BUNDLED_WEIGHTS.with_name(fingerprint(model) + (".int8.onnx" if int8 else ".onnx"))
 
 
 def cached_graph(model: Model) -> bytes:

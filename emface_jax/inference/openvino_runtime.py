@@ -1,5 +1,6 @@
 """Running an exported graph on the CPU, in OpenVINO."""
 
+import platform
 import sys
 import threading
 from collections.abc import Sequence
@@ -7,7 +8,10 @@ from types import ModuleType
 
 import numpy as np
 
+from emface_jax.errors import EmfaceError
+from emface_jax.inference.graph_cache import bundled_graph_path, cached_graph
 from emface_jax.inference.runtime import Candidates, padded
+from emface_jax.storage.weights import Model
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16"}
 _LIGHT_BYTES = 2**20
@@ -32,11 +36,11 @@ class OpenVinoRuntime:
 
     def __init__(self, graph: bytes, fill: Sequence[float], precision: str, threads: int) -> None:
         core = import_openvino().Core()
-        if precision == "auto":
-            native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-            precision = "bfloat16" if native else "float32"
+        native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        floats = "bfloat16" if native else "float32"
+        precision = floats if precision == "auto" else precision
         options = {
-            "INFERENCE_PRECISION_HINT": _TYPES[precision],
+            "INFERENCE_PRECISION_HINT": _TYPES[floats if precision == "int8" else precision],
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,
         }
@@ -60,3 +64,15 @@ class OpenVinoRuntime:
                 offsets, scores = outputs[0][0].T, outputs[1][0].T
                 found.append(Candidates.above(threshold, offsets, scores, image.shape[:2]))
         return found
+
+
+def open_openvino(model: Model, precision: str, threads: int) -> OpenVinoRuntime:
+    """`auto` is int8 on x86 if the model has such a graph, and else the quickest float type."""
+    quantised = bundled_graph_path(model, int8=True)
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if precision == "auto" and on_x86 and quantised.is_file():
+        precision = "int8"
+    if precision == "int8" and not quantised.is_file():
+        raise EmfaceError("only the bundled model, on its own branch, has an int8 graph")
+    graph = quantised.read_bytes() if precision == "int8" else cached_graph(model)
+    return OpenVinoRuntime(graph, model.spec.model.mean, precision, threads)

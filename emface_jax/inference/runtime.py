@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 import cv2
 import numpy as np
 
-from emface_jax.errors import require_choice
+from emface_jax.errors import EmfaceError, require_choice
 from emface_jax.storage.weights import Model
 
 RUNTIMES = ("auto", "openvino", "jax")
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
 
 class Candidates(NamedTuple):
@@ -52,14 +52,16 @@ def open_runtime(model: Model, name: str, precision: str, threads: int) -> Runti
     """`auto` is JAX on a GPU or TPU, and OpenVINO on a CPU. Only the chosen one is imported."""
     require_choice("the runtime", name, RUNTIMES)
     require_choice("the precision", precision, PRECISIONS)
+    if threads < 0:
+        raise EmfaceError(f"the number of threads must be 0 or more, not {threads}")
     if name == "jax" or (name == "auto" and _has_accelerator()):
         from emface_jax.inference.jax_runtime import JaxRuntime
 
+        require_choice("JAX's precision", precision, PRECISIONS[:-1])
         return JaxRuntime(model, precision)
-    from emface_jax.inference.graph_cache import cached_graph
-    from emface_jax.inference.openvino_runtime import OpenVinoRuntime
+    from emface_jax.inference.openvino_runtime import open_openvino
 
-    return OpenVinoRuntime(cached_graph(model), model.spec.model.mean, precision, threads)
+    return open_openvino(model, precision, threads)
 
 
 def _has_accelerator() -> bool:

@@ -32,7 +32,7 @@ class Outputs:
             self._refuse_input(self._mirror(file))
 
     def claim(self, file: Path, suffix: str) -> Path:
-        """Where to write a file's output. A new suffix replaces the old, or follows it if need be."""
+        """A file's output. A new suffix replaces the old one, or follows it if need be."""
         path = self._mirror(file)
         if path.suffix.lower() != suffix or loose(str(path)) in self._taken:
             own, path = path, path.with_suffix(suffix)

@@ -38,8 +38,8 @@ class VideoReader:
         ]
         if not streams:
             raise EmfaceError(f"{path}: it holds no video that can be decoded")
-        self.stream = max(streams, key=lambda stream: stream.width * stream.height)
-        if self.stream.width * self.stream.height > _MAX_FRAME_PIXELS:
+        self.stream = max(streams, key=_pixels)
+        if _pixels(self.stream) > _MAX_FRAME_PIXELS:
             raise EmfaceError(f"{path}: its frames are larger than the limit of 8192x8192")
         self.stream.codec_context.thread_type = "AUTO"
         self.rate = self.stream.average_rate or self.stream.guessed_rate or _USUAL_RATE
@@ -76,6 +76,10 @@ class VideoReader:
             )
 
 
+def _pixels(stream: av.VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height
+
+
 def _upright(frame: av.VideoFrame) -> tuple[np.ndarray, bool]:
     """A frame's pixels, turned and mirrored by its display matrix, and whether its axes swapped."""
     pixels = frame.to_ndarray(format="rgb24")
@@ -93,7 +97,7 @@ def _upright(frame: av.VideoFrame) -> tuple[np.ndarray, bool]:
 def open_video(path: Path) -> Iterator[VideoReader]:
     """Open a video. FFmpeg's errors inside the block become ours."""
     try:
-        container = av.open(f"file:{path.absolute()}", options=_OPTIONS, metadata_errors="replace")
+        container = av.open(f"file:{path.absolute()}", options=_OPTIONS)
     except av.FFmpegError as error:
         raise EmfaceError(f"{path}: not an image or a video that can be read") from error
     try:

@@ -36,7 +36,7 @@ class VideoWriter:
                 self._sound[stream.index] = container.add_stream_from_template(stream)
                 self._copied.add(stream.index)
             else:
-                layout = {1: "mono", 6: "5.1"}.get(stream.channels, "stereo")
+                layout = {1: "mono", 6: "5.1"}.get(stream.codec_context.channels, "stereo")
                 self._sound[stream.index] = container.add_stream("aac", 48000, layout=layout)
         if source.container.streams.audio and not self._sound:
             raise EmfaceError(f"{source.path}: its sound is in a format that cannot be decoded")
@@ -57,8 +57,8 @@ class VideoWriter:
         if self._early_sound is not None:
             self._begin(moment, *pixels.shape[:2])
         frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
-            self._video.width,
-            self._video.height,
+            self._video.codec_context.width,
+            self._video.codec_context.height,
             "yuv420p",
             dst_colorspace=self._video.codec_context.colorspace,
             dst_color_range=_LIMITED_RANGE,

@@ -96,14 +96,14 @@ class Conv(nn.Module):
 
 @jax.jit
 def upsample_nearest(x: jax.Array, like: jax.Array) -> jax.Array:
-    """Repeat each cell twice, and crop to the height and width of `like`."""
+    """Repeat each cell twice, and crop to the shape of `like`."""
     return x.repeat(2, axis=1).repeat(2, axis=2)[:, : like.shape[1], : like.shape[2]]
 
 
 @jax.jit
 def upsample_bilinear(x: jax.Array, like: jax.Array) -> jax.Array:
-    """Resize to the height and width of `like`, with half-pixel centres."""
-    return jax.image.resize(x, (*like.shape[:3], x.shape[3]), "bilinear")
+    """Resize to the shape of `like`, with half-pixel centres."""
+    return jax.image.resize(x, like.shape, "bilinear")
 
 
 @jax.jit

@@ -30,7 +30,7 @@ def locate(source: ModelSource) -> Path:
 
 
 def load_model(source: ModelSource) -> Model:
-    """Load a model. A run gives its newest checkpoint's weights, averaged if it keeps an average."""
+    """Load a model. A run gives its newest weights, or their average if it keeps one."""
     path = locate(source)
     if not path.is_dir():
         return load_weights(path)

@@ -158,13 +158,10 @@ class Trainer:
         return int(start), state
 
     def _batches(self, start: int) -> Iterator[Arrays]:
-        data, train, network = self.config.data, self.config.train, self.spec.model
-        augmentation = Augmentation(
-            data.image_size, data.sampling, data.min_face, network.anchors.sizes, network.mean
-        )
+        data, train = self.config.data, self.config.train
         batches = training_batches(
             self.examples,
-            augmentation,
+            Augmentation.from_config(self.config),
             seed=train.seed,
             batch_size=train.batch_size,
             start_step=start,
@@ -198,7 +195,7 @@ class Trainer:
         return max(1, int(_FIT_MARGIN * (deadline - time.monotonic()) / seconds))
 
     def _loop(self, start: int, state: State, batches: Iterator[Arrays], signals: list[int]) -> int:
-        """Run steps until the last or a stop. Metrics are read a step late, so devices stay busy."""
+        """Run to the last step or a stop. Metrics are read a step late, so devices stay busy."""
         train = self.config.train
         deadline = self.began + 60 * train.max_minutes if train.max_minutes else math.inf
         waiting: list[tuple[int, Arrays]] = []
