@@ -60,7 +60,9 @@ def new_shapes(model: str, photo: np.ndarray) -> None:
         if index % 250 == 0 or index == 100:
             memory.append(f"{psutil.Process().memory_info().rss >> 20} MB after {index}")
     print(
-        f"A new shape adds {np.median(pauses):.0f} ms (at most {max(pauses):.0f}); {', '.join(memory)}"
+        f"A new shape adds {np.median(pauses):.0f} ms (at most {max(pauses):.0f})",
+        *memory,
+        sep="; ",
     )
 
 

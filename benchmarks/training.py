@@ -64,9 +64,7 @@ def main() -> None:
 
     work = {"step": whole, "loss": lambda batch: loss(outputs, batch).block_until_ready()}
     t = common.side_by_side(work, list(itertools.islice(batches[flags.config], 8)), rounds=1)
-    print(
-        f"\nA step takes {t['step']:.0f} ms; matching and the loss, {t['loss'] / t['step']:.1%} of it"
-    )
+    print(f"\nA step takes {t['step']:.0f} ms; matching and the loss, {t['loss'] / t['step']:.1%}")
 
 
 if __name__ == "__main__":

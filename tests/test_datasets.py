@@ -100,6 +100,18 @@ def test_a_dataset_that_cannot_be_read_says_why(tmp_path, form, file, text, word
         DataSource(tmp_path).open("val")
 
 
+def test_coco_labels_for_another_size_are_refused(tmp_path):
+    path = write_dataset(tmp_path, "coco", {"val": 2}) / "val.json"
+    coco = json.loads(path.read_text())
+    for image, width in zip(coco["images"], (SIZE, 2 * SIZE), strict=True):
+        image |= {"width": width, "height": SIZE}
+    path.write_text(json.dumps(coco))
+    right, wrong = DataSource(tmp_path).open("val").listed
+    assert right.pixels().shape == (SIZE, SIZE, 3)
+    with pytest.raises(EmfaceError, match="turned or resized after labelling"):
+        wrong.pixels()
+
+
 def test_tensorflow_datasets_gives_the_same_examples(tmp_path):
     root = write_dataset(tmp_path, "wider", {"val": 12})
     (root / "images/val/val_003.png").unlink()

@@ -1,5 +1,6 @@
 """`emface detect` and `emface anonymize`."""
 
+import contextlib
 import functools
 import json
 import logging
@@ -46,10 +47,11 @@ def _run(
     detector: Detector, flags: Namespace, painter: Painter | None, take: Callable[[Record], None]
 ) -> int:
     status = 0
-    for result in process(detector, flags.paths, painter):
-        if isinstance(result, EmfaceError):
-            log.error("%s", result)
-            status = 1
-        else:
-            take(result)
+    with contextlib.closing(process(detector, flags.paths, painter)) as results:
+        for result in results:
+            if isinstance(result, EmfaceError):
+                log.error("%s", result)
+                status = 1
+            else:
+                take(result)
     return status

@@ -103,8 +103,8 @@ class Augmentation:
 
 def _start_around(low: float, high: float, side: int, extent: int, rng: np.random.Generator) -> int:
     """Where a window starts that holds `low..high`, with as little padding as can be."""
-    limits = sorted((0, extent - side))
-    first, last = np.clip(sorted((high - side, low)), *limits)
+    least, most = sorted((0, extent - side))
+    first, last = np.clip(sorted((high - side, low)), least, most)
     return round(rng.uniform(first, last))
 
 

@@ -60,7 +60,9 @@ def _parse(path: Path, coco: Any, category: str) -> Dataset:
         ignore = any(int(entry.get(flag) or 0) for flag in ("iscrowd", "ignore"))
         rows[str(entry["image_id"])].append([*box, ignore])
     examples = []
-    for key, name in files.items():
+    for image, (key, name) in zip(coco["images"], files.items(), strict=True):
+        size = int(image.get("width") or 0), int(image.get("height") or 0)
         table = np.array(rows[key]).reshape(-1, 5)
-        examples.append(Example(name, from_xywh(table).astype(np.float32), table[:, 4] != 0))
+        boxes = from_xywh(table).astype(np.float32)
+        examples.append(Example(name, boxes, table[:, 4] != 0, size=size if all(size) else None))
     return Dataset(str(path), examples, skipped)

@@ -8,6 +8,7 @@ import numpy as np
 
 from emface_jax.boxes import area, sides
 from emface_jax.data.images import ImageFile, load_image
+from emface_jax.errors import EmfaceError
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Example:
     boxes: np.ndarray  # float32 [N, 4]
     ignore: np.ndarray  # bool [N]: neither face nor background
     image: Callable[[], ImageFile] | None = None  # None where the image is not at hand
+    size: tuple[int, int] | None = None  # the width and height, where the labels state them
 
     @property
     def usable(self) -> np.ndarray:
@@ -27,7 +29,14 @@ class Example:
     def pixels(self) -> np.ndarray:
         assert self.image is not None
         source = self.image()
-        return load_image(source, self.name if hasattr(source, "read") else None)
+        pixels = load_image(source, self.name if hasattr(source, "read") else None)
+        height, width = pixels.shape[:2]
+        if self.size not in (None, (width, height)):
+            raise EmfaceError(
+                f"{self.name}: a viewer shows it at {(width, height)}, but its labels are for "
+                f"{self.size}; was it turned or resized after labelling?"
+            )
+        return pixels
 
 
 @dataclass(frozen=True)

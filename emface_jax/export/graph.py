@@ -32,7 +32,7 @@ class Convolution:
     source: Tensor
     kernel: np.ndarray  # HWIO
     bias: np.ndarray
-    attributes: dict[str, list[int]]
+    attributes: dict[str, Any]
     relu: bool = False
 
     def times(self, factor: np.ndarray) -> "Convolution":

@@ -45,7 +45,7 @@ def trace_onnx(
     outputs = []
     for (name, width), value in zip({"offsets": 4, "scores": 1}.items(), results, strict=True):
         graph.node("Identity", value, name=name)
-        shape = ["batch", width, "anchors"]
+        shape: list[str | int] = ["batch", width, "anchors"]
         outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
     shape = ["batch", "height", "width", 3]
     inputs = [helper.make_tensor_value_info("images", TensorProto.UINT8, shape)]

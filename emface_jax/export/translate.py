@@ -121,7 +121,8 @@ class Translator:
             plain and set(params["lhs_dilation"]) == {1} and isinstance(kernel, np.ndarray), eqn
         )
         if isinstance(x, Scaled):
-            x, kernel = x.source, kernel * x.factor.reshape(-1, 1)
+            kernel = kernel * x.factor.reshape(-1, 1)
+            x = x.source
         attributes = {
             "strides": list(params["window_strides"]),
             "dilations": list(params["rhs_dilation"]),

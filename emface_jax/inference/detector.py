@@ -136,13 +136,13 @@ class Detector:
         return results
 
     def _decode(self, tile: Tile, found: Candidates) -> Faces:
-        indices, offsets, scores, shape = found
+        indices, offsets, scores, (height, width) = found
         if not len(scores):
             return Faces.empty()
         if self.capped and len(scores) > BENCHMARK_CANDIDATES:
             best = np.argpartition(-scores, BENCHMARK_CANDIDATES)[:BENCHMARK_CANDIDATES]
             indices, offsets, scores = indices[best], offsets[best], scores[best]
-        anchors, own = tile.place(anchor_boxes(self.spec.model.anchors, *shape[:2], indices))
+        anchors, own = tile.place(anchor_boxes(self.spec.model.anchors, height, width, indices))
         return Faces(decode(offsets, anchors), scores)[own]
 
     def _merge(self, parts: list[Faces]) -> Faces:

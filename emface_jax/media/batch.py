@@ -1,7 +1,7 @@
 """Detecting in many files, with reading and writing beside the network."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class Painter(NamedTuple):
 
 def process(
     detector: Detector, paths: Sequence[Path], painter: Painter | None = None
-) -> Iterator[Record | EmfaceError]:
+) -> Generator[Record | EmfaceError, None, None]:
     """A record for each photo and each frame of video, and an error for each file that fails."""
     files = list_files(paths)
     job = _Job(detector, painter, painter and Outputs(paths, files, painter.out))

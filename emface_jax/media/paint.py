@@ -41,7 +41,8 @@ def hide(
     """A copy of an RGB image with each box, and a margin around it, made unrecognisable."""
     require_choice("the method", method, METHODS)
     image = image.copy()
-    for left, top, right, bottom in hidden_regions(boxes, *image.shape[:2], margin).tolist():
+    height, width = image.shape[:2]
+    for left, top, right, bottom in hidden_regions(boxes, height, width, margin).tolist():
         region = image[top:bottom, left:right]
         if method == "fill":
             region[:] = 0

@@ -55,7 +55,7 @@ class VideoReader:
         for packet in self.container.demux():
             if packet.pts is not None and packet.time_base:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.type == "audio":
+            if isinstance(packet.stream, av.AudioStream):
                 on_sound(packet)
             if packet.stream is not self.stream:
                 continue

@@ -42,10 +42,10 @@ class VideoWriter:
             raise EmfaceError(f"{source.path}: its sound is in a format that cannot be decoded")
 
     def add_sound(self, packet: av.Packet) -> None:
-        stream = self._sound.get(packet.stream.index)
+        stream = self._sound.get(packet.stream_index)
         if self._early_sound is not None:
             self._early_sound.append(packet)
-        elif stream and packet.stream.index not in self._copied:
+        elif stream and packet.stream_index not in self._copied:
             for frame in packet.decode():
                 self._container.mux(stream.encode(frame))
         elif stream and packet.dts is not None:

@@ -1,6 +1,7 @@
 """The one network: backbone, neck, context modules and heads."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -81,8 +82,9 @@ def predict(
 ) -> tuple[jax.Array, jax.Array]:
     """RGB bytes [N, H, W, 3] to offsets [N, A, 4] and face probabilities [N, A, 1]."""
     network = Network(spec.model, mode, spec.detect.branch)
-    offsets, logits = network.apply(variables, normalise(spec.model, pixels))
-    return offsets, jax.nn.sigmoid(logits[..., 1:] - logits[..., :1])  # type: ignore[call-overload]
+    outputs: Any = network.apply(variables, normalise(spec.model, pixels))
+    offsets, logits = outputs
+    return offsets, jax.nn.sigmoid(logits[..., 1:] - logits[..., :1])
 
 
 def init_variables(spec: NetworkSpec, seed: int) -> Variables:

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -157,7 +157,7 @@ class Trainer:
             start, state = multihost_utils.broadcast_one_to_all((start, state))
         return int(start), state
 
-    def _batches(self, start: int) -> Iterator[Arrays]:
+    def _batches(self, start: int) -> Generator[Arrays, None, None]:
         data, train = self.config.data, self.config.train
         batches = training_batches(
             self.examples,
@@ -245,7 +245,7 @@ class Trainer:
             save_checkpoint(self.workdir, step, tree, self.config.train.keep_checkpoints)
         scores = None
         if scoring and self.score:
-            scores = self.score(Model(self.spec, state.get("average", state["variables"])))
+            scores = self.score(Model(self.spec, state.get("average") or state["variables"]))
             log.info(
                 "AP at step %d: %s", step, ", ".join(f"{k} {v:.4f}" for k, v in scores.items())
             )
