@@ -1,4 +1,4 @@
-"""EMface with ResNet-50, as in the paper. Every other config starts from this one.
+"""EMface with ResNet-50, the paper's final model. Every other config starts from this one.
 
     python train.py --config=configs/emface_r50.py
 
@@ -88,7 +88,7 @@ def get_config() -> ConfigDict:
         "warmup": 0.025,  # five epochs
         "drops": (0.375, 0.75, 0.875),  # the rate falls to a tenth at each
         "cooldown": 0.0,  # a last stretch in which the rate falls linearly to 0
-        "solo": 0.0,  # a last stretch that trains detect.branch alone
+        "solo": 0.25,  # a last stretch that trains detect.branch alone; the paper has none
         "max_minutes": 0.0,  # save and exit after this long; 0: no limit
         "log_every": 20,
         "checkpoint_every": 2000,
