@@ -166,4 +166,4 @@ def test_hiding_removes_detail_at_any_size(method, side):
 
 def test_hidden_regions_by_hand():
     boxes = np.float32([[10, 10, 30, 50], [-5, 90, 4, 99.5], [200, 0, 220, 20]])
-    assert hidden_regions(boxes, 100, 100, 0.25).tolist() == [[5, 0, 35, 60], [0, 87, 7, 100]]
+    assert hidden_regions(boxes, 100, 100, 0.25).tolist() == [[0, 0, 43, 68], [0, 79, 15, 100]]

@@ -15,6 +15,7 @@ from emface_jax.storage.weights import Model
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16"}
 _LIGHT_BYTES = 2**20
+_KEPT_KERNELS = 256  # enough for one image's passes; the default grows past 1 GB over many shapes
 
 
 def import_openvino() -> ModuleType:
@@ -43,6 +44,7 @@ class OpenVinoRuntime:
             "INFERENCE_PRECISION_HINT": _TYPES[floats if precision == "int8" else precision],
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,
+            "CPU_RUNTIME_CACHE_CAPACITY": str(_KEPT_KERNELS),
         }
         model = core.read_model(graph)
         # Each change of shape costs a light network a third of its time. So its shrunken passes

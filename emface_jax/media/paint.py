@@ -7,8 +7,8 @@ from emface_jax.boxes import centres, clip, from_centres, sides
 from emface_jax.errors import require_choice
 
 METHODS = ("blur", "pixelate", "fill")
-MARGIN = 0.25  # added on each side, as a share of the box's width or height
-_LEAST_MARGIN = 2  # pixels
+MARGIN = 0.15  # added on each side, as a share of the box's width or height
+_EXTRA_PIXELS = 8  # also on each side, since a small face's box is the least exact
 _CELLS = 4  # a hidden region keeps this many colours along each side, whatever its size
 _GREEN = (0, 230, 80)
 
@@ -27,9 +27,7 @@ def hidden_regions(
     boxes: np.ndarray, height: int, width: int, margin: float = MARGIN
 ) -> np.ndarray:
     """The whole pixels that `hide` changes, as boxes."""
-    grown = from_centres(
-        centres(boxes), sides(boxes) + 2 * np.maximum(margin * sides(boxes), _LEAST_MARGIN)
-    )
+    grown = from_centres(centres(boxes), sides(boxes) * (1 + 2 * margin) + 2 * _EXTRA_PIXELS)
     grown = clip(grown, height, width)
     regions = np.hstack([np.floor(grown[:, :2]), np.ceil(grown[:, 2:])]).astype(int)
     return regions[(sides(regions) > 0).all(axis=1)]
