@@ -29,7 +29,8 @@ def mask(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def thresholds(detector: Detector, examples: list[Example]) -> None:
-    low = detector.with_threshold(0.05)
+    least = round(100 * detector.spec.detect.second_look) + 1  # lower ones skip the second look
+    low = detector.with_threshold(least / 100)
     scores, right = [], []
     for example in examples:
         faces = low(example.pixels())
@@ -37,7 +38,7 @@ def thresholds(detector: Detector, examples: list[Example]) -> None:
         scores += faces.scores[counted].tolist()
         right += correct[counted].tolist()
     total, table = sum(example.usable.sum() for example in examples), {}
-    for threshold in np.arange(5, 100) / 100:
+    for threshold in np.arange(least, 100) / 100:
         hits = np.array(right)[np.array(scores) > threshold]
         table[threshold] = (
             2 * hits.sum() / (len(hits) + total),

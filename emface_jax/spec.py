@@ -110,6 +110,7 @@ class DetectSpec:
     pass_step: int
     pass_fit: int
     pass_faces: tuple[int, int]
+    second_look: float
 
     def __post_init__(self) -> None:
         require_choice("detect.protocol", self.protocol, PROTOCOLS)

@@ -12,6 +12,7 @@ from PIL import Image
 from emface_jax import Detector, EmfaceError, Faces
 from emface_jax.inference import tiles
 from emface_jax.inference.passes import Pass, plan_passes, views
+from emface_jax.inference.second_look import confirmed
 
 
 def crowd(photo, rows, columns, side):
@@ -94,6 +95,15 @@ def test_the_pyramid_by_hand():
     passes = plan_passes(spec_of("emface_r50").detect, "pyramid", 3000, 4000)
     assert passes == [Pass(1, 0, 512), Pass(1 / 4, 256, 2048), Pass(1 / 16, 1024)]
     assert plan_passes(spec_of("emface_r50").detect, "pyramid", 480, 640) == [Pass(1)]
+
+
+def test_the_second_look_by_hand():
+    boxes = np.float32([[0, 0, 50, 50], [100, 0, 150, 50], [200, 0, 210, 10], [300, 0, 350, 50]])
+    faces = Faces(boxes, np.float32([0.9, 0.8, 0.7, 0.6]))
+    coarse = Faces(boxes[[0, 3]] + np.float32([[2], [25]]), np.float32([0.4, 0.4]))
+    kept = confirmed(faces, {Pass(1, 0, 128): faces, Pass(0.5, 24): coarse}, 0.45)
+    # Seen twice, and too small for the second pass. The last one's second box is too far off.
+    np.testing.assert_array_equal(kept.boxes, boxes[[0, 2]])
 
 
 def test_shrinking_averages_every_pixel():

@@ -13,8 +13,9 @@ from emface_jax.data.images import ImageLike, load_image
 from emface_jax.errors import EmfaceError, require_choice
 from emface_jax.inference.faces import Faces
 from emface_jax.inference.nms import suppress
-from emface_jax.inference.passes import plan_passes, views
+from emface_jax.inference.passes import Pass, plan_passes, views
 from emface_jax.inference.runtime import Candidates, Runtime, open_runtime
+from emface_jax.inference.second_look import confirmed
 from emface_jax.inference.tiles import TILE_SIDE, Tile, plan_tiles
 from emface_jax.overlap import overlapped
 from emface_jax.spec import PROTOCOLS, ModelSpec
@@ -112,6 +113,12 @@ class Detector:
             tags, images = zip(*batch, strict=True)
             yield from zip(tags, images, self._detect(images), strict=True)
 
+    @property
+    def _second_look(self) -> float:
+        """The score needed from a second pass, or 0. A threshold below it asks for every face."""
+        score = self.spec.detect.second_look
+        return score if self.protocol == "pyramid" and score < self.threshold else 0
+
     def _detect(self, images: Sequence[np.ndarray]) -> list[Faces]:
         detect, anchors = self.spec.detect, self.spec.model.anchors
         plans, pieces = [], []
@@ -123,16 +130,17 @@ class Detector:
                 pieces += [tile.cut(view) for tile in tiles]
                 plan.append((one, view.shape, tiles))
             plans.append(plan)
-        found = iter(self.runtime(pieces, self.threshold))
+        found = iter(self.runtime(pieces, self._second_look or self.threshold))
         results = []
         for image, plan in zip(images, plans, strict=True):
-            parts = []
+            sightings = {}
             for one, shape, tiles in plan:
                 faces = Faces.joined(self._decode(tile, next(found)) for tile in tiles)
                 if len(faces):
                     faces = suppress(faces, detect.nms_iou, detect.vote)
-                    parts.append(one.to_image(faces, shape, image.shape))
-            results.append(self._merge(parts))
+                    faces = one.to_image(faces, shape, image.shape)
+                sightings[one] = faces
+            results.append(self._merge(sightings))
         return results
 
     def _decode(self, tile: Tile, found: Candidates) -> Faces:
@@ -145,10 +153,17 @@ class Detector:
         anchors, own = tile.place(anchor_boxes(self.spec.model.anchors, height, width, indices))
         return Faces(decode(offsets, anchors), scores)[own]
 
-    def _merge(self, parts: list[Faces]) -> Faces:
+    def _merge(self, sightings: dict[Pass, Faces]) -> Faces:
+        parts = [
+            faces[one.trusts(faces) & (faces.scores > self.threshold)]
+            for one, faces in sightings.items()
+            if len(faces)
+        ]
         faces, detect = Faces.joined(parts), self.spec.detect
         if self.protocol == "multiscale":
             faces = suppress(faces, _MULTISCALE_IOU, vote=True)
         elif len(parts) > 1:
             faces = suppress(faces, detect.nms_iou, detect.vote)
+        if self._second_look and len(faces):
+            faces = confirmed(faces, sightings, detect.nms_iou)
         return faces[:BENCHMARK_FACES] if self.capped else faces

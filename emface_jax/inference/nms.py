@@ -34,7 +34,7 @@ def suppress(faces: Faces, threshold: float, vote: bool = False) -> Faces:
 
 def _owners(boxes: np.ndarray, threshold: float) -> np.ndarray:
     """For boxes sorted best first: the box that suppresses each one, or itself if it stays."""
-    better, worse = pairs = _overlapping_pairs(boxes, threshold)
+    better, worse = pairs = overlapping_pairs(boxes, threshold)
     stays = np.ones(len(boxes), bool)
     while len(better):
         # A box that no undecided better one overlaps stays, and settles all that it overlaps.
@@ -49,7 +49,7 @@ def _owners(boxes: np.ndarray, threshold: float) -> np.ndarray:
     return owner
 
 
-def _overlapping_pairs(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+def overlapping_pairs(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """The lower and the higher index of each pair with an IoU above `threshold`."""
     order = boxes[:, 0].argsort()
     left, top, right, bottom = np.ascontiguousarray(boxes[order].T)

@@ -23,14 +23,16 @@ class Pass(NamedTuple):
     flip: bool = False
 
     def to_image(self, faces: Faces, view: tuple[int, ...], image: tuple[int, ...]) -> Faces:
-        """Move faces from a view of that shape into the image, and keep the trusted ones."""
+        """Move faces from a view of that shape into the image."""
         (height, width), boxes = image[:2], faces.boxes
         boxes = boxes * np.array([width / view[1], height / view[0]] * 2, np.float32)
         if self.flip:
             boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-        boxes = clip(boxes, height, width)
-        size = np.sqrt(area(boxes))
-        return Faces(boxes, faces.scores)[(size > self.smallest) & (size <= self.largest)]
+        return Faces(clip(boxes, height, width), faces.scores)
+
+    def trusts(self, faces: Faces) -> np.ndarray:
+        size = np.sqrt(area(faces.boxes))
+        return (size > self.smallest) & (size <= self.largest)
 
 
 def plan_passes(spec: DetectSpec, protocol: str, height: int, width: int) -> list[Pass]:
