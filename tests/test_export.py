@@ -19,7 +19,9 @@ from emface_jax.storage.zoo import BUNDLED, BUNDLED_WEIGHTS, load_model
 
 
 def run(graph, image):
-    return onnxruntime.InferenceSession(graph).run(None, {"images": image[None]})
+    options = onnxruntime.SessionOptions()  # as written: fused int8 kernels differ by processor
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(graph, options).run(None, {"images": image[None]})
 
 
 @pytest.fixture(scope="module")

@@ -49,7 +49,6 @@ def quantise(model: Model, crops: Crops, path: Path) -> None:
         crops,
         op_types_to_quantize=["Conv"],
         per_channel=True,
-        reduce_range=True,  # without VNNI, x86 saturates on kernels of more than 7 bits
         activation_type=quantization.QuantType.QUInt8,
         extra_options={
             "OpTypesToExcludeOutputQuantization": ["Conv"],

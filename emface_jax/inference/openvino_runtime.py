@@ -31,14 +31,17 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
+def _has_bfloat16() -> bool:
+    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 class OpenVinoRuntime:
     batch = 1
     multiple = 1  # images are padded to a multiple of this
 
     def __init__(self, graph: bytes, fill: Sequence[float], precision: str, threads: int) -> None:
         core = import_openvino().Core()
-        native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        floats = "bfloat16" if native else "float32"
+        floats = "bfloat16" if _has_bfloat16() else "float32"
         precision = floats if precision == "auto" else precision
         options = {
             "INFERENCE_PRECISION_HINT": _TYPES[floats if precision == "int8" else precision],
@@ -69,10 +72,11 @@ class OpenVinoRuntime:
 
 
 def open_openvino(model: Model, precision: str, threads: int) -> OpenVinoRuntime:
-    """`auto` is int8 on x86 if the model has such a graph, and else the quickest float type."""
+    """`auto` is int8 where both the model and the processor suit it, or else the quickest float."""
     quantised = bundled_graph_path(model, int8=True)
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if precision == "auto" and on_x86 and quantised.is_file():
+    # Without VNNI, x86 saturates on 8-bit kernels. Every one that has bfloat16 has VNNI.
+    if precision == "auto" and on_x86 and quantised.is_file() and _has_bfloat16():
         precision = "int8"
     if precision == "int8" and not quantised.is_file():
         raise EmfaceError("only the bundled model, on its own branch, has an int8 graph")
