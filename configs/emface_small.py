@@ -34,7 +34,7 @@ def get_config() -> ConfigDict:
             "detect.pass_step": 2,
             "detect.pass_fit": 160,
             "detect.pass_faces": (12, 128),
-            "detect.second_look": 0.35,
+            "detect.second_look": 0.42,
             "data.image_size": 256,
             "data.sampling": "faces",
             "data.min_face": 3.0,
