@@ -81,7 +81,7 @@ class OnnxRuntime:
 
 def unfolded(model: Model, threads: int) -> Detect:
     """All of a model's branches, unfolded, in one pass of float32 ONNX Runtime."""
-    from emface_jax.export.onnx_export import export_onnx  # JAX would count in the others' memory
+    from emface_jax.export.raw import export_raw  # JAX would count in the others' memory
 
-    runtime = OnnxRuntime(export_onnx(model.with_branch(ALL_BRANCHES), fold=False), threads)
+    runtime = OnnxRuntime(export_raw(model.with_branch(ALL_BRANCHES), fold=False), threads)
     return Detector(model.spec, runtime, model.spec.detect.threshold, "original")

@@ -1,4 +1,4 @@
-"""The bundled model, trained further on your own data.
+"""`emface_small`, trained further on your own data.
 
 python train.py --config=configs/finetune.py --data_dir=DIR
 """
@@ -12,12 +12,16 @@ def get_config() -> ConfigDict:
     return load_config(
         "emface_small",
         {
+            "data.image_size": 256,
             "train.init_from": "emface_small",
             "train.steps": 300,
             "train.batch_size": 8,
             "train.learning_rate": 4e-4,
+            "train.frozen": ("backbone/stem", "backbone/stage1/block0"),
+            "train.weight_decay": 0.02,
+            "train.average_decay": 0.995,
+            "train.least_warmup_steps": 20,
             "train.warmup": 0.1,
-            "train.solo": 1.0,
             "train.freeze_norm": True,
             "train.checkpoint_every": 100,
         },

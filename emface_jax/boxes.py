@@ -73,6 +73,17 @@ def encode(boxes: Array, anchors: Array) -> Array:
     return _join(shift / CENTRE_VARIANCE, growth / SIZE_VARIANCE)
 
 
+def size_of(boxes: Array) -> Array:
+    """A face's size: the root of its box's area."""
+    return boxes.__array_namespace__().sqrt(area(boxes))
+
+
+def decode_points(offsets: Array, anchors: Array) -> Array:
+    """Landmarks [..., 5, 2] from their offsets [..., 10], which are like a box centre's."""
+    offsets = offsets.reshape(*offsets.shape[:-1], offsets.shape[-1] // 2, 2)
+    return centres(anchors)[..., None, :] + CENTRE_VARIANCE * offsets * sides(anchors)[..., None, :]
+
+
 def decode(offsets: Array, anchors: Array) -> Array:
     """The inverse of `encode`."""
     xp = offsets.__array_namespace__()

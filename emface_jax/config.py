@@ -32,11 +32,12 @@ def load_config(source: str | Path, changes: Mapping[str, Any] | None = None) ->
     except (AttributeError, KeyError, NameError, SyntaxError, TypeError) as error:
         raise EmfaceError(f"{path}: get_config() failed: {first_line(error)}") from error
     for name, value in (changes or {}).items():
-        _set_field(config, name, value)
+        set_field(config, name, value)
     return config
 
 
-def _set_field(config: ConfigDict, name: str, value: Any) -> None:
+def set_field(config: ConfigDict, name: str, value: Any) -> None:
+    """Set a dotted field. Text is read as the type that the field has."""
     fields = dict(leaves(config.to_dict(), "."))
     if name not in fields:
         hint = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, fields, 1))

@@ -27,7 +27,7 @@ class BackboneSpec:
 
     def __post_init__(self) -> None:
         require_choice("model.backbone.kind", self.kind, ("bottleneck", "basic", "eresnet", "vgg"))
-        require_choice("model.backbone.stem", self.stem, ("resnet", "eresnet"))
+        require_choice("model.backbone.stem", self.stem, ("resnet", "eresnet", "direct"))
         if len(self.depths) != len(self.widths):
             raise EmfaceError("model.backbone.depths and widths need one entry for each stage")
 
@@ -41,8 +41,11 @@ class NeckSpec:
     extra_levels: int
     p6_from: str
     cut: int
+    finest_stride: int
 
     def __post_init__(self) -> None:
+        strides = (4, 8) if self.kind == "fpn" else (4,)
+        require_choice("model.neck.finest_stride", self.finest_stride, strides)
         require_choice("model.neck.kind", self.kind, ("fpn", "sepfpn"))
         require_choice("model.neck.upsample", self.upsample, ("bilinear", "nearest"))
         require_choice("model.neck.p6_from", self.p6_from, ("p5", "c5"))
@@ -68,6 +71,7 @@ class HeadSpec:
     shared: bool
     max_out: bool
     prior: float
+    landmarks: bool
 
     def __post_init__(self) -> None:
         if self.shared and self.max_out:
@@ -97,6 +101,9 @@ class NetworkSpec:
         if levels != len(self.anchors.sizes):
             raise EmfaceError(f"model.anchors.sizes needs one size for each of {levels} levels")
 
+    def with_landmarks(self, landmarks: bool) -> "NetworkSpec":
+        return dataclasses.replace(self, head=dataclasses.replace(self.head, landmarks=landmarks))
+
 
 @dataclass(frozen=True)
 class DetectSpec:
@@ -110,7 +117,6 @@ class DetectSpec:
     pass_step: int
     pass_fit: int
     pass_faces: tuple[int, int]
-    second_look: float
 
     def __post_init__(self) -> None:
         require_choice("detect.protocol", self.protocol, PROTOCOLS)

@@ -10,7 +10,7 @@ from helpers import random_model
 
 from emface_jax import Detector, EmfaceError
 from emface_jax.config import CONFIG_DIR, config_names, load_config
-from emface_jax.export.onnx_export import export_onnx
+from emface_jax.export.raw import export_raw
 from emface_jax.models.network import predict
 from emface_jax.spec import ModelSpec, parse_spec
 from emface_jax.storage.weights import Model
@@ -52,7 +52,7 @@ def test_a_config_trains_detects_and_exports(name):
     kernels = [v["params"]["neck"]["lateral0"]["kernel"] for v in (before, model.variables)]
     assert not np.array_equal(*kernels)
 
-    session = onnxruntime.InferenceSession(export_onnx(model))
+    session = onnxruntime.InferenceSession(export_raw(model))
     expected = jax.jit(functools.partial(predict, spec))(model.variables, pixels)
     for ours, theirs in zip(session.run(None, {"images": pixels}), expected, strict=True):
         np.testing.assert_allclose(ours.transpose(0, 2, 1), theirs, atol=2e-4, rtol=1e-4)

@@ -12,7 +12,7 @@ from helpers import FACE, ROOT, TINY, assert_same_faces, assert_trees_close, ran
 from PIL import Image
 
 from emface_jax import Detector, EmfaceError
-from emface_jax.export.onnx_export import export_onnx, trace_onnx
+from emface_jax.export.raw import export_raw, trace_onnx
 from emface_jax.inference.graph_cache import bundled_graph_path, cached_graph
 from emface_jax.storage import weights
 from emface_jax.storage.zoo import BUNDLED, BUNDLED_WEIGHTS, load_model
@@ -30,7 +30,7 @@ def tiny():
 
 
 def test_folding_changes_the_graph_and_not_its_outputs(tiny, photo):
-    folded, plain = export_onnx(tiny), export_onnx(tiny, fold=False)
+    folded, plain = export_raw(tiny), export_raw(tiny, fold=False)
     assert_trees_close(run(folded, photo), run(plain, photo), atol=1e-4)
     onnx.checker.check_model(folded, full_check=True)
     kinds = Counter(node.op_type for node in onnx.load_from_string(folded).graph.node)
@@ -53,7 +53,7 @@ def test_an_operation_without_a_translation_is_an_error(operation, name):
 
 def test_the_bundled_graphs_are_in_step_with_the_bundled_weights(photo):
     model = load_model(BUNDLED)
-    expected = run(export_onnx(model), photo)
+    expected = run(export_raw(model), photo)
     floats, integers = bundled_graph_path(model), bundled_graph_path(model, int8=True)
     assert set(BUNDLED_WEIGHTS.parent.glob("*.onnx")) == {floats, integers}, "run tools/bundle.py"
     np.testing.assert_allclose(run(floats, photo)[0], expected[0], atol=0.05)

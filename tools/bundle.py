@@ -18,7 +18,7 @@ from emface_jax.data import wider
 from emface_jax.data.augment import Augmentation
 from emface_jax.data.datasets import DataSource
 from emface_jax.data.pipeline import training_batches
-from emface_jax.export.onnx_export import export_onnx
+from emface_jax.export.raw import export_raw
 from emface_jax.inference.graph_cache import bundled_graph_path
 from emface_jax.spec import ModelSpec, parse_spec
 from emface_jax.storage.weights import Model, save_weights
@@ -44,7 +44,7 @@ class Crops(quantization.CalibrationDataReader):
 def quantise(model: Model, crops: Crops, path: Path) -> None:
     """Convolutions take 8-bit inputs and kernels, and give floats."""
     quantization.quantize_static(
-        onnx.load_from_string(export_onnx(model)),
+        onnx.load_from_string(export_raw(model)),
         path,
         crops,
         op_types_to_quantize=["Conv"],
@@ -70,7 +70,7 @@ def main() -> None:
     for old in BUNDLED_WEIGHTS.parent.glob("*.onnx"):
         old.unlink()
     model = load_model(BUNDLED)
-    bundled_graph_path(model).write_bytes(export_onnx(model, half=True))
+    bundled_graph_path(model).write_bytes(export_raw(model, half=True))
     quantise(model, Crops(flags.data_dir), bundled_graph_path(model, int8=True))
 
 

@@ -10,7 +10,7 @@ from emface_jax.errors import EmfaceError
 from emface_jax.evaluation.benchmark import open_benchmark
 from emface_jax.evaluation.scoring import evaluate_detector, evaluate_files
 from emface_jax.storage.runs import latest_run, read_run_config
-from emface_jax.storage.zoo import BUNDLED, locate
+from emface_jax.storage.zoo import QUICKEST, locate
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +23,8 @@ def evaluate(flags: Namespace) -> int:
             raise EmfaceError(f"{benchmark.dataset.origin} has no labels to score against")
         metrics = evaluate_files(flags.predictions, benchmark, flags.out)
     else:
-        model = flags.model or str(latest_run() or BUNDLED)
-        log.info("Scoring %s", f"the bundled model, {model}" if model == BUNDLED else model)
+        model = flags.model or str(latest_run() or QUICKEST)
+        log.info("Scoring %s", f"the bundled model, {model}" if model == QUICKEST else model)
         benchmark = open_benchmark(_data_for(locate(model), flags), flags.split)
         out = flags.out or (None if benchmark.subsets else Path("submission"))
         detector = load_detector(model, flags).for_benchmark(flags.protocol)

@@ -10,7 +10,7 @@ from emface_jax.errors import EmfaceError
 from emface_jax.inference.runtime import PRECISIONS, RUNTIMES
 from emface_jax.media.paint import MARGIN, METHODS
 from emface_jax.spec import PROTOCOLS
-from emface_jax.storage.zoo import BUNDLED
+from emface_jax.storage.zoo import QUICKEST
 from emface_jax.version import __version__
 
 _MODEL = "a name (emface_small, eresfd), a run's folder or a weights file"
@@ -94,7 +94,7 @@ def _runtime(parser: argparse.ArgumentParser) -> None:
 
 def _media(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files and folders")
-    parser.add_argument("--model", default=BUNDLED, help=f"{_MODEL} (default: %(default)s)")
+    parser.add_argument("--model", default=QUICKEST, help=f"{_MODEL} (default: %(default)s)")
     parser.add_argument("--threshold", type=float, help="the least score (default: the model's)")
     _runtime(parser)
 
@@ -139,7 +139,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=("val", "test", "train"), default="val")
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--model", help=f"{_MODEL} (default: the latest run, or else {BUNDLED})")
+    what.add_argument("--model", help=f"{_MODEL} (default: the latest run, or else {QUICKEST})")
     what.add_argument("--predictions", type=Path, help="a folder of any detector's files")
     parser.add_argument("--data_dir", type=Path, help=f"{_DATA}; a run brings its own")
     parser.add_argument("--category", help="the class of faces, where the dataset has several")
@@ -149,7 +149,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default=BUNDLED, help=f"{_MODEL} (default: %(default)s)")
+    parser.add_argument("--model", default=QUICKEST, help=f"{_MODEL} (default: %(default)s)")
     parser.add_argument("--out", type=Path, required=True, help="a .safetensors or .onnx file")
     parser.add_argument("--float32", action="store_true", help="do not store kernels as float16")
     _branch(parser)

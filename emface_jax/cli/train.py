@@ -4,20 +4,20 @@ import logging
 from argparse import Namespace
 from pathlib import Path
 
-import jax
-
 from emface_jax.config import load_config
 from emface_jax.errors import EmfaceError
 from emface_jax.export.files import check_suffix, export_model
+from emface_jax.inference.runtime import has_accelerator_plugin
 from emface_jax.storage.runs import RUNS
 from emface_jax.storage.zoo import load_model
-from emface_jax.training import hosts, loop
+from emface_jax.training import hosts, process, run
 
 log = logging.getLogger(__name__)
 
 
 def train(flags: Namespace) -> int:
-    hosts.reuse_freed_memory()
+    if not has_accelerator_plugin():
+        process.reuse_freed_memory()
     config = load_config(flags.config, flags.changes)
     workdir = flags.workdir or RUNS / Path(flags.config).stem
     if flags.export:
@@ -27,11 +27,13 @@ def train(flags: Namespace) -> int:
         raise EmfaceError("--coordinator, --hosts and --host_id go together")
     if flags.coordinator or flags.distributed:
         hosts.join_hosts(flags.coordinator, flags.hosts, flags.host_id)
-    outcome = loop.train(config, workdir, flags.data_dir, flags.fit_minutes)
+    outcome = run.train(
+        config, workdir, flags.data_dir, fit_minutes=flags.fit_minutes, flagged=flags.changes
+    )
     if not outcome.finished:
         log.info("Saved step %d in %s; the same command goes on", outcome.step, workdir)
         return 128 + outcome.signal if outcome.signal else 0
     log.info("Finished at step %d, in %s", outcome.step, workdir)
-    if flags.export and jax.process_index() == 0:
-        export_model(load_model(workdir), flags.export)
+    if flags.export:
+        hosts.on_first_host(lambda: export_model(load_model(workdir), flags.export))
     return 0

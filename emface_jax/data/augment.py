@@ -1,5 +1,6 @@
 """From a labelled image to a training crop."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,8 +9,11 @@ import cv2
 import numpy as np
 from ml_collections import ConfigDict
 
-from emface_jax.boxes import area, centres, clip, sides
+from emface_jax.boxes import centres, sides, size_of
+from emface_jax.data.appearance import degrade, recolour
 from emface_jax.errors import require_choice
+from emface_jax.faces import Labels, scaling
+from emface_jax.pixels import resized
 
 # For `faces` sampling:
 _SMALLEST_FACE = 8  # pixels in the crop
@@ -17,6 +21,11 @@ _LARGEST_FACE = 0.7  # of the crop's side
 _MOST_ENLARGEMENT = 1.6  # beyond this a face is blurrier than real ones of its size
 _LEAST_COVER = 0.5  # of the crop's side, by the image's long side
 _ANYWHERE = 0.1  # the share of crops that are not aimed at a face
+_OTHER_BORDER = 0.5  # the share that are padded with another colour than the mean
+
+_MOST_TILT = math.radians(45)
+_SMALLEST_TURNED_FACE = 14  # smaller ones on their side look like any spot of skin colour
+_SMALLEST_PORTRAIT = 40  # the size of face, in the source, that a portrait can be made from
 
 
 class Window(NamedTuple):
@@ -34,6 +43,11 @@ class Augmentation:
     min_face: float
     anchor_sizes: tuple[float, ...]
     fill: tuple[float, ...]
+    # Shares of the crops:
+    turned: float = 0
+    tilted: float = 0
+    portraits: float = 0
+    degraded: float = 0
 
     def __post_init__(self) -> None:
         require_choice("data.sampling", self.sampling, ("paper", "faces"))
@@ -41,23 +55,50 @@ class Augmentation:
     @classmethod
     def from_config(cls, config: ConfigDict) -> "Augmentation":
         data, model = config.data, config.model
-        return cls(data.image_size, data.sampling, data.min_face, model.anchors.sizes, model.mean)
+        shares = data.turned, data.tilted, data.portraits, data.degraded
+        return cls(
+            data.image_size, data.sampling, data.min_face, model.anchors.sizes, model.mean, *shares
+        )
 
     def __call__(
-        self, image: np.ndarray, boxes: np.ndarray, ignore: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A crop [size, size, 3], with the boxes that stay in it and their `ignore` flags."""
-        height, width = image.shape[:2]
-        boxes = clip(boxes, height, width)
-        window = self.pick_window(height, width, boxes[~ignore & (area(boxes) > 0)], rng)
-        crop, boxes = self.cut(image, boxes, window, rng)
-        inside = ((centres(boxes) >= 0) & (centres(boxes) < self.size)).all(axis=1)
-        boxes = clip(boxes, self.size, self.size)
-        stays = inside & (sides(boxes) > self.min_face).all(axis=1)
-        if rng.random() < 0.5:
-            crop = cv2.flip(crop, 1)
-            boxes[:, [0, 2]] = self.size - boxes[:, [2, 0]]
-        return crop, boxes[stays], ignore[stays]
+        self, image: np.ndarray, labels: Labels, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Labels]:
+        """A crop [size, size, 3], with the faces that stay in it."""
+        if self.sampling == "faces" and rng.random() < _OTHER_BORDER:
+            colour = rng.integers(0, 256, 3) * rng.integers(2)  # half are black
+            return dataclasses.replace(self, fill=tuple(colour.tolist()))._crop(image, labels, rng)
+        return self._crop(image, labels, rng)
+
+    def _crop(
+        self, image: np.ndarray, labels: Labels, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Labels]:
+        labels = labels.clipped(*image.shape[:2])
+        faces = labels.boxes[labels.usable]
+        portrait, tilted, turned, mirrored, degraded = rng.random(5) < (
+            (self.portraits, self.tilted, self.turned, 0.5, self.degraded)
+        )
+        if portrait and len(large := faces[size_of(faces) > _SMALLEST_PORTRAIT]):
+            image, labels = _tight_around(large[rng.integers(len(large))], image, labels, rng)
+            window = _window_around_all(*image.shape[:2], rng)
+        else:
+            window = self.pick_window(*image.shape[:2], faces, rng)
+        if tilted:
+            crop, labels = self._cut_tilted(image, labels, window, rng)
+        else:
+            crop, labels = self.cut(image, labels, window, self.size, rng)
+        if mirrored:
+            crop, labels = cv2.flip(crop, 1), labels.transformed(scaling(-1, 1, (self.size, 0)))
+        legible = 0.0
+        if degraded:
+            crop, legible = degrade(crop, rng)
+        if turned:
+            crop, labels = _turned(crop, labels, int(rng.integers(1, 4)))
+            legible = max(legible, _SMALLEST_TURNED_FACE)
+        middle = centres(labels.boxes)
+        labels = labels.clipped(self.size, self.size)
+        labels = labels.replace(ignore=labels.ignore | (size_of(labels.boxes) < legible))
+        stays = (middle >= 0) & (middle < self.size) & (sides(labels.boxes) > self.min_face)
+        return crop, labels.select(stays.all(axis=1))
 
     def pick_window(
         self, height: int, width: int, faces: np.ndarray, rng: np.random.Generator
@@ -67,7 +108,7 @@ class Augmentation:
             left, top = rng.integers(0, [width - side, height - side], endpoint=True).tolist()
             return Window(left, top, side)
         face = faces[rng.integers(len(faces))]
-        face_size = math.sqrt(area(face))
+        face_size = float(size_of(face))
         if self.sampling == "paper":  # data-anchor sampling
             nearest = int(np.abs(np.subtract(self.anchor_sizes, face_size)).argmin())
             scale = (
@@ -82,46 +123,75 @@ class Augmentation:
         return Window(left, _start_around(face[1], face[3], side, height, rng), side)
 
     def cut(
-        self, image: np.ndarray, boxes: np.ndarray, window: Window, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, image: np.ndarray, labels: Labels, window: Window, size: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Labels]:
         """Resize and recolour only the window's part of the image, and pad the rest."""
         origin = np.array(window[:2])
         start, end = np.maximum(origin, 0), np.minimum(origin + window.side, image.shape[1::-1])
-        scale = self.size / window.side
-        first = np.minimum(np.round((start - origin) * scale), self.size - 1).astype(int)
+        scale = size / window.side
+        first = np.minimum(np.round((start - origin) * scale), size - 1).astype(int)
         last = np.maximum(np.round((end - origin) * scale), first + 1).astype(int)
         part = image[start[1] : end[1], start[0] : end[0]]
-        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-        part = recolour(cv2.resize(part, (last - first).tolist(), interpolation=method), rng)
-        (left, top), (right, bottom) = first.tolist(), (self.size - last).tolist()
+        part = recolour(resized(part, (last - first).tolist()), rng)
+        (left, top), (right, bottom) = first.tolist(), (size - last).tolist()
         crop = cv2.copyMakeBorder(
             part, top, bottom, left, right, cv2.BORDER_CONSTANT, value=self.fill
         )
-        corners = (boxes.reshape(-1, 2, 2) - start) * (last - first) / (end - start) + first
-        return crop, corners.reshape(-1, 4).astype(np.float32)
+        x, y = stretch = (last - first) / (end - start)
+        return crop, labels.transformed(scaling(x, y, first - start * stretch))
+
+    def _cut_tilted(
+        self, image: np.ndarray, labels: Labels, window: Window, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Labels]:
+        """Cut a window that is wide enough to hold the tilted one, and rotate that."""
+        angle = rng.triangular(-_MOST_TILT, 0, _MOST_TILT)
+        cos, sin = math.cos(angle), math.sin(angle)
+        extra = round(window.side * (cos + abs(sin) - 1) / 2)
+        wider = Window(window.left - extra, window.top - extra, window.side + 2 * extra)
+        size = round(self.size * wider.side / window.side)
+        crop, labels = self.cut(image, labels, wider, size, rng)
+        rotation = np.array([[cos, -sin], [sin, cos]])
+
+        def about(before: float, after: float) -> np.ndarray:
+            return np.column_stack([rotation, after - before * rotation.sum(axis=1)])
+
+        # OpenCV counts from the first pixel's centre, and boxes from its corner.
+        warp = about((size - 1) / 2, (self.size - 1) / 2)
+        crop = cv2.warpAffine(crop, warp, (self.size, self.size), borderValue=self.fill)
+        return crop, labels.transformed(about(size / 2, self.size / 2))
+
+
+def _turned(crop: np.ndarray, labels: Labels, quarters: int) -> tuple[np.ndarray, Labels]:
+    """A square crop, turned clockwise."""
+    for _ in range(quarters):
+        labels = labels.transformed(np.array([[0.0, -1, len(crop)], [1, 0, 0]]))
+    turns = cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE
+    return cv2.rotate(crop, turns[quarters - 1]), labels
+
+
+def _tight_around(
+    face: np.ndarray, image: np.ndarray, labels: Labels, rng: np.random.Generator
+) -> tuple[np.ndarray, Labels]:
+    """A photo that is little more than one face, and may cut into it."""
+    margins = rng.uniform(-0.08, 0.3, 4) * np.tile(sides(face), 2) * (-1, -1, 1, 1)
+    left, top, right, bottom = (face + margins).round().clip(0).astype(int)
+    image = image[top : bottom + 1, left : right + 1]
+    labels = labels.transformed(scaling(1, 1, (-left, -top)))
+    middle = centres(labels.boxes)
+    inside = ((middle >= 0) & (middle < image.shape[1::-1])).all(axis=1)
+    return image, labels.select(inside).clipped(*image.shape[:2])
+
+
+def _window_around_all(height: int, width: int, rng: np.random.Generator) -> Window:
+    """A window that holds a whole photo, half of the time in a corner as a detector's pass does."""
+    side = round(max(height, width) * 2 ** max(0, rng.uniform(-0.3, 2.3)))
+    spare = np.array([side - width, side - height])
+    left, top = (spare * (rng.random(2) if rng.random() < 0.5 else rng.integers(0, 2, 2))).tolist()
+    return Window(-round(left), -round(top), side)
 
 
 def _start_around(low: float, high: float, side: int, extent: int, rng: np.random.Generator) -> int:
     """Where a window starts that holds `low..high`, with as little padding as can be."""
     least, most = sorted((0, extent - side))
-    first, last = np.clip(sorted((high - side, low)), least, most)
+    first, last = (min(max(x, least), most) for x in sorted((float(high) - side, float(low))))
     return round(rng.uniform(first, last))
-
-
-def recolour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Change brightness, contrast, saturation and hue, each half of the time."""
-    changes = rng.uniform(-1, 1, 4) * (0.125, 0.5, 0.5, 18) * (rng.random(4) < 0.5)
-    brightness, contrast, saturation, hue = changes
-    ramp = np.arange(256.0)
-    if brightness or contrast:
-        grey = np.mean(cv2.mean(image)[:3]) * (1 + brightness)
-        image = cv2.LUT(image, _bytes((ramp * (1 + brightness) - grey) * (1 + contrast) + grey))
-    if saturation or hue:
-        table = np.dstack([np.round(ramp + hue) % 256, ramp * (1 + saturation), ramp])
-        hsv = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL), _bytes(table))
-        image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
-    return image
-
-
-def _bytes(values: np.ndarray) -> np.ndarray:
-    return values.round().clip(0, 255).astype(np.uint8)

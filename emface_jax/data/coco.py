@@ -12,6 +12,7 @@ from emface_jax.boxes import from_xywh
 from emface_jax.data.examples import Dataset, Example
 from emface_jax.data.text import clean_name, read_text
 from emface_jax.errors import EmfaceError
+from emface_jax.faces import Labels
 
 
 def face_class(used: Mapping[str, str], category: str, origin: Path) -> str | None:
@@ -64,5 +65,7 @@ def _parse(path: Path, coco: Any, category: str) -> Dataset:
         size = int(image.get("width") or 0), int(image.get("height") or 0)
         table = np.array(rows[key]).reshape(-1, 5)
         boxes = from_xywh(table).astype(np.float32)
-        examples.append(Example(name, boxes, table[:, 4] != 0, size=size if all(size) else None))
+        examples.append(
+            Example(name, Labels(boxes, table[:, 4] != 0), size=size if all(size) else None)
+        )
     return Dataset(str(path), examples, skipped)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from emface_jax.data import wider
+from emface_jax.data import retinaface, wider
 from emface_jax.data.coco import read_coco
 from emface_jax.data.drawn import drawn_root
 from emface_jax.data.examples import Dataset
@@ -12,6 +12,7 @@ from emface_jax.data.image_folder import attach_images
 from emface_jax.data.wider_format import read_annotations, read_file_list
 from emface_jax.data.yolo import read_yolo
 from emface_jax.errors import EmfaceError, require_choice
+from emface_jax.terms import WIDER_TERMS
 
 _SPLIT_NAMES = {"train": ["train"], "val": ["val", "valid", "validation"], "test": ["test"]}
 SPLITS = tuple(_SPLIT_NAMES)
@@ -29,10 +30,14 @@ class DataSource:
         require_choice("data.source", self.kind, ("folder", "tfds", "drawn"))
 
     @property
+    def named_folder(self) -> Path | None:
+        """The folder that the user named, by either means."""
+        named = self.folder or (self.kind != "drawn" and os.environ.get("EMFACE_DATA_DIR"))
+        return Path(named) if named else None
+
+    @property
     def root(self) -> Path:
-        if self.kind == "drawn" and self.folder is None:
-            return drawn_root()
-        return Path(self.folder or os.environ.get("EMFACE_DATA_DIR") or wider.cached_root())
+        return self.named_folder or (drawn_root() if self.kind == "drawn" else wider.cached_root())
 
     def open(self, split: str, *, images: bool = True) -> Dataset:
         """Read a split. Only WIDER FACE in the cache is ever downloaded."""
@@ -42,6 +47,10 @@ class DataSource:
             dataset = read_tfds(self.root, split, lambda: self._read_folder(split, images))
         else:
             dataset = self._read_folder(split, images)
+        if images and (path := retinaface.label_file(self.root, split)).is_file():
+            dataset = retinaface.add_landmarks(dataset, path)
+        if wider.is_wider(example.name for example in dataset.listed):
+            dataset = dataclasses.replace(dataset, terms=WIDER_TERMS)
         if not dataset.listed:
             raise EmfaceError(f"{dataset.origin} lists no images")
         if images and not dataset.present:

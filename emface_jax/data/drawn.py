@@ -7,14 +7,16 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from emface_jax.boxes import intersection
-from emface_jax.data import wider
+from emface_jax.boxes import intersection, sides
+from emface_jax.data import retinaface, wider
 from emface_jax.data.examples import Example
 from emface_jax.data.wider_format import format_annotations
-from emface_jax.storage.files import cache_dir
+from emface_jax.faces import Labels
+from emface_jax.storage.files import cache_dir, write_atomically
 
 SIZE = 128
 SPLITS = {"train": 512, "val": 64}
+_LANDMARKS = np.array([(0.3, 0.375), (0.7, 0.375), (0.5, 0.55), (0.3, 0.73), (0.7, 0.73)])
 
 
 def draw_scene(rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
@@ -45,7 +47,7 @@ def draw_scene(rng: np.random.Generator) -> tuple[Image.Image, np.ndarray]:
 
 def drawn_root() -> Path:
     """The dataset's folder, in WIDER FACE's layout. It is drawn on first use."""
-    root = cache_dir() / "drawn-1"
+    root = cache_dir() / "drawn-2"
     root.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(root.with_suffix(".lock")):
         if not root.is_dir():
@@ -60,9 +62,12 @@ def _write_split(root: Path, split: str, rng: np.random.Generator) -> None:
     images, annotations = wider.image_folder(root, split), wider.annotation_file(root, split)
     images.mkdir(parents=True)
     annotations.parent.mkdir(exist_ok=True)
-    examples = []
+    examples, with_points = [], []
     for index in range(SPLITS[split]):
         image, boxes = draw_scene(rng)
-        examples.append(Example(f"{split}_{index:03}.png", boxes, np.zeros(len(boxes), bool)))
+        examples.append(Example(f"{split}_{index:03}.png", Labels.of(boxes)))
+        points = boxes[:, None, :2] + _LANDMARKS * sides(boxes)[:, None]
+        with_points.append(Example(examples[-1].name, Labels.of(boxes).replace(landmarks=points)))
         image.save(images / examples[-1].name, compress_level=1)
     annotations.write_text(format_annotations(examples), encoding="utf-8")
+    write_atomically(retinaface.label_file(root, split), retinaface.format_labels(with_points))

@@ -1,5 +1,6 @@
 """Labelled images, whatever form they were read from."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 from emface_jax.boxes import area, sides
 from emface_jax.data.images import ImageFile, load_image
 from emface_jax.errors import EmfaceError
+from emface_jax.faces import Labels
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,17 @@ class Example:
     """One image's labels. Every row of the annotation is kept, in order."""
 
     name: str  # with forward slashes, relative to the split's image folder
-    boxes: np.ndarray  # float32 [N, 4]
-    ignore: np.ndarray  # bool [N]: neither face nor background
+    labels: Labels
     image: Callable[[], ImageFile] | None = None  # None where the image is not at hand
     size: tuple[int, int] | None = None  # the width and height, where the labels state them
 
     @property
+    def boxes(self) -> np.ndarray:
+        return self.labels.boxes
+
+    @property
     def usable(self) -> np.ndarray:
-        """Which rows are faces to learn and to find."""
-        return ~self.ignore & (area(self.boxes) > 0)
+        return self.labels.usable
 
     def pixels(self) -> np.ndarray:
         assert self.image is not None
@@ -46,6 +50,20 @@ class Dataset:
     origin: str
     listed: list[Example]
     skipped: Counter[str] = field(default_factory=Counter)  # what the reader left out, by reason
+    terms: str = ""  # of use, which weights trained on it inherit
+
+    @property
+    def has_landmarks(self) -> bool:
+        points = (example.labels.landmarks for example in self.present)
+        return any(p is not None and np.isfinite(p).any() for p in points)
+
+    def digest(self) -> str:
+        """Tells one dataset's names and boxes from another's, wherever they are stored."""
+        digest = hashlib.sha256()
+        for example in self.listed:
+            digest.update(example.name.encode(errors="surrogatepass"))
+            digest.update(example.boxes.tobytes() + example.labels.ignore.tobytes())
+        return digest.hexdigest()[:16]
 
     @property
     def present(self) -> list[Example]:
@@ -65,7 +83,7 @@ class Dataset:
                 "images not found": len(self.listed) - len(present),
                 "boxes of no size": sum(int((area(e.boxes) == 0).sum()) for e in present),
                 "boxes marked invalid or crowd": sum(
-                    int((e.ignore & (area(e.boxes) > 0)).sum()) for e in present
+                    int((e.labels.ignore & (area(e.boxes) > 0)).sum()) for e in present
                 ),
             }
         )

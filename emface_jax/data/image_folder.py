@@ -25,7 +25,7 @@ def walk_files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, n) for n in sorted(names) if fresh and not n.startswith("."))
 
 
-def loose(name: str) -> str:
+def caseless(name: str) -> str:
     """A name as file systems that ignore letter case compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -36,10 +36,10 @@ class FileIndex:
     def __init__(self, folder: Path) -> None:
         paths = walk_files(folder) if folder.is_dir() else ()
         self.exact = {path.relative_to(folder).as_posix(): path for path in paths}
-        self._loose = {loose(name): path for name, path in self.exact.items()}
+        self._caseless = {caseless(name): path for name, path in self.exact.items()}
 
     def find(self, name: str) -> Path | None:
-        return self.exact.get(name) or self._loose.get(loose(name))
+        return self.exact.get(name) or self._caseless.get(caseless(name))
 
 
 def attach_images(examples: list[Example], folders: Sequence[Path]) -> list[Example]:

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -32,6 +32,25 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 class NotAnImageError(EmfaceError):
     """A file is in no image format that we read."""
+
+
+class Photo(NamedTuple):
+    """An image's upright pixels, which may be fewer than its own height and width."""
+
+    pixels: np.ndarray
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Photo":
+        return cls(pixels, (pixels.shape[0], pixels.shape[1]))
+
+
+def is_image(source):
+    return isinstance(source, (np.ndarray, str, os.PathLike))
+
+
+def load_photo(source, scale):
+    return Photo.of(load_image(source))
 
 
 def load_image(source: ImageLike, name: str | None = None) -> np.ndarray:

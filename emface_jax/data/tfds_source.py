@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from emface_jax.data.examples import Dataset, Example
+from emface_jax.faces import Labels
 
 
 class EmfaceWiderFace(tfds.core.GeneratorBasedBuilder):
@@ -43,7 +44,7 @@ class EmfaceWiderFace(tfds.core.GeneratorBasedBuilder):
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for index, example in enumerate(self._read().listed):
             file = Path(str(example.image())).read_bytes() if example.image else b""
-            labels = {"name": example.name, "boxes": example.boxes, "ignore": example.ignore}
+            labels = {"name": example.name, "boxes": example.boxes, "ignore": example.labels.ignore}
             yield index, labels | {"file": file}
 
 
@@ -63,5 +64,5 @@ def read_tfds(root: Path, split: str, read: Callable[[], Dataset]) -> Dataset:
         record = source[index]
         opener = functools.partial(image, index) if record["file"] else None
         boxes, ignore = record["boxes"].reshape(-1, 4), record["ignore"].astype(bool)
-        examples.append(Example(record["name"].decode(), boxes, ignore, opener))
+        examples.append(Example(record["name"].decode(), Labels(boxes, ignore), opener))
     return Dataset(str(builder.data_dir), examples)

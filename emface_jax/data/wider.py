@@ -1,7 +1,9 @@
 """WIDER FACE itself: its layout, its downloads, and its easy, medium and hard lists."""
 
+import re
 import tempfile
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from filelock import FileLock
 
 from emface_jax.storage.download import ERESFD_REPOSITORY, Remote, download
 from emface_jax.storage.files import cache_dir
+from emface_jax.terms import WIDER_CREDIT
 
 _HUB = "https://huggingface.co/datasets/CUHK-CSE/wider_face/resolve/main/data"
 _LISTS = f"{ERESFD_REPOSITORY}/eval_tools/wider_ground_truth"
@@ -30,7 +33,12 @@ SUBSET_LISTS = {
         "hard": "bb1af19dc5bc4dd9517dd8ae8096326c68175f2c3411763bdd4f23fa98638b78",
     }.items()
 }
-TERMS = "WIDER FACE is by Yang, Luo, Loy and Tang, for non-commercial use (CC BY-NC-ND 4.0)"
+_OFFICIAL_NAME = re.compile(r"(\d+)--[^/]+/\1_[^/]+")
+
+
+def is_wider(names: Iterable[str]) -> bool:
+    """Whether any image is named as WIDER FACE names its own."""
+    return any(map(_OFFICIAL_NAME.fullmatch, names))
 
 
 def cached_root() -> Path:
@@ -54,7 +62,7 @@ def download_split(root: Path, split: str, *, images: bool) -> None:
         with FileLock(root / f".{name}.lock"):
             if (root / name).is_dir():
                 continue
-            archive = download(ARCHIVES[name], root, TERMS)
+            archive = download(ARCHIVES[name], root, WIDER_CREDIT)
             with (
                 tempfile.TemporaryDirectory(dir=root) as scratch,
                 zipfile.ZipFile(archive) as files,
@@ -72,7 +80,7 @@ def read_subset_lists(root: Path) -> dict[str, dict[str, np.ndarray]]:
     for subset, remote in SUBSET_LISTS.items():
         path = root / "eval_tools" / "ground_truth" / remote.name
         if not path.is_file():
-            path = download(remote, cached_root() / "eval_tools" / "ground_truth", TERMS)
+            path = download(remote, cached_root() / "eval_tools" / "ground_truth", WIDER_CREDIT)
         lists = loadmat(path, variable_names=("event_list", "file_list", "gt_list"))
         columns = (lists[key][:, 0] for key in ("event_list", "file_list", "gt_list"))
         subsets[subset] = {

@@ -9,8 +9,10 @@ from emface_jax.boxes import from_xywh, to_xywh
 from emface_jax.data.examples import Example
 from emface_jax.data.text import Line, clean_name, numbers, parse_rows, read_lines
 from emface_jax.errors import EmfaceError
+from emface_jax.faces import Labels
 
 _INVALID_COLUMN = 7
+_CONDITION_COLUMNS = [4, 6, 8, 9]  # blur, light, occlusion and pose
 
 
 def counted_rows(path: Path, count: Line, rows: list[Line]) -> list[Line]:
@@ -58,16 +60,17 @@ def read_annotations(path: Path, *, flags: bool = True) -> list[Example]:
         name = clean_name(text)
         if name in examples:
             raise EmfaceError(f"{path}, line {number}: {name} is listed twice")
-        rows = parse_rows(path, lines, "x y w h", _INVALID_COLUMN + 1)
+        rows = parse_rows(path, lines, "x y w h", _CONDITION_COLUMNS[-1] + 1)
         ignore = (rows[:, _INVALID_COLUMN] != 0) & flags
-        examples[name] = Example(name, from_xywh(rows).astype(np.float32), ignore)
+        conditions = rows[:, _CONDITION_COLUMNS].astype(int) if flags else None
+        labels = Labels(from_xywh(rows).astype(np.float32), ignore, conditions=conditions)
+        examples[name] = Example(name, labels)
     return list(examples.values())
 
 
 def read_file_list(path: Path) -> list[Example]:
     """Read a list of names with no labels, as the test split has."""
-    empty = np.zeros((0, 4), np.float32), np.zeros(0, bool)
-    return [Example(clean_name(text), *empty) for _, text in read_lines(path)]
+    return [Example(clean_name(text), Labels.of()) for _, text in read_lines(path)]
 
 
 def format_annotations(examples: Iterable[Example]) -> str:
@@ -75,6 +78,6 @@ def format_annotations(examples: Iterable[Example]) -> str:
     lines = []
     for example in examples:
         lines += [example.name, str(len(example.boxes))]
-        for (x, y, w, h), ignore in zip(to_xywh(example.boxes), example.ignore, strict=True):
+        for (x, y, w, h), ignore in zip(to_xywh(example.boxes), example.labels.ignore, strict=True):
             lines.append(f"{x:g} {y:g} {w:g} {h:g} 0 0 0 {int(ignore)} 0 0")
     return "\n".join(lines) + "\n"

@@ -13,6 +13,7 @@ from emface_jax.data.image_folder import FileIndex, with_file
 from emface_jax.data.images import IMAGE_SUFFIXES, upright_size
 from emface_jax.data.text import parse_rows, read_lines
 from emface_jax.errors import EmfaceError
+from emface_jax.faces import Labels
 
 _FORM = "class x_centre y_centre w h"
 _LARGEST_FRACTION = 2  # a box may reach past the image, but beyond this the values are pixels
@@ -45,7 +46,7 @@ def read_yolo(images: Path, labels: Path, category: str) -> Dataset:
         skipped["boxes of other classes"] += len(rows) - len(faces)
         # Rounding undoes the error of fractions written with six decimals.
         boxes = from_centres(faces[:, :2], faces[:, 2:]).round(2).astype(np.float32)
-        examples.append(with_file(Example(name, boxes, np.zeros(len(boxes), bool)), path))
+        examples.append(with_file(Example(name, Labels.of(boxes)), path))
     skipped["label files with no image"] = len(unused)
     return Dataset(str(labels), examples, skipped)
 

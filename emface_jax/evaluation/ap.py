@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emface_jax.boxes import iou
-from emface_jax.inference.faces import Faces
+from emface_jax.faces import Faces
 
 MATCH_IOU = 0.5
 _THRESHOLDS = 1 - np.arange(1, 1001) / 1000

@@ -1,6 +1,5 @@
 """A labelled split, and the subsets of it that each get an AP."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +9,11 @@ import numpy as np
 from emface_jax.data import wider
 from emface_jax.data.datasets import DataSource, ufdd_annotation_file
 from emface_jax.data.examples import Dataset
-from emface_jax.data.image_folder import loose
+from emface_jax.data.image_folder import caseless
 from emface_jax.data.wider_format import read_annotations
 from emface_jax.errors import EmfaceError
 from emface_jax.evaluation.ap import Curve, Subset, precision_recall
-from emface_jax.inference.faces import Faces
-
-_WIDER_NAME = re.compile(r"(\d+)--[^/]+/\1_[^/]+")
+from emface_jax.faces import Faces
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def open_benchmark(source: DataSource, split: str, *, images: bool = True) -> Be
     if Path(dataset.origin) == ufdd_annotation_file(root, split):
         return Benchmark(dataset, _ufdd_subsets(Path(dataset.origin), everything))
     official = split == "val" and wider.annotation_file(root, split).is_file()
-    if official and all(map(_WIDER_NAME.fullmatch, everything)):
+    if official and all(wider.is_wider([name]) for name in everything):
         return Benchmark(dataset, _wider_subsets(root, dataset))
     return Benchmark(dataset, {"ap": everything})
 
@@ -48,10 +45,10 @@ def open_benchmark(source: DataSource, split: str, *, images: bool = True) -> Be
 def _wider_subsets(root: Path, dataset: Dataset) -> dict[str, Subset]:
     subsets: dict[str, Subset] = {}
     for label, lists in wider.read_subset_lists(root).items():
-        lists = {loose(name): rows for name, rows in lists.items()}
+        lists = {caseless(name): rows for name, rows in lists.items()}
         subset = subsets[label] = {}
         for example in dataset.listed:
-            rows = lists.get(loose(example.name))
+            rows = lists.get(caseless(example.name))
             if rows is None or (rows >= len(example.boxes)).any():
                 raise EmfaceError(
                     f"{dataset.origin}: {example.name} does not fit WIDER FACE's {label} list, "
@@ -65,16 +62,16 @@ def _ufdd_subsets(annotations: Path, everything: dict[str, np.ndarray]) -> dict[
     """Overall and each condition, which is an image's folder, without and with the distractors."""
     twin = annotations.with_stem(f"{annotations.stem}-woDistractor")
     if twin.is_file():
-        others = {loose(example.name) for example in read_annotations(twin, flags=False)}
-        distractors = {k: v for k, v in everything.items() if loose(k) not in others}
+        others = {caseless(example.name) for example in read_annotations(twin, flags=False)}
+        distractors = {k: v for k, v in everything.items() if caseless(k) not in others}
     else:
-        distractors = {k: v for k, v in everything.items() if loose(k).startswith("distractor")}
+        distractors = {k: v for k, v in everything.items() if caseless(k).startswith("distractor")}
     groups: dict[str, dict[str, np.ndarray]] = {"overall": {}}
     for name, wanted in everything.items():
         if name not in distractors:
             groups["overall"][name] = wanted
             if "/" in name:
-                groups.setdefault(loose(name.partition("/")[0]), {})[name] = wanted
+                groups.setdefault(caseless(name.partition("/")[0]), {})[name] = wanted
     with_them = {
         f"{label}_with_distractors": group | distractors for label, group in groups.items()
     }

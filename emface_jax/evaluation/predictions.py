@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from emface_jax.boxes import from_xywh, to_xywh
-from emface_jax.data.image_folder import FileIndex, loose
+from emface_jax.data.image_folder import FileIndex, caseless
 from emface_jax.data.text import parse_rows, read_lines
 from emface_jax.data.wider_format import counted_rows
 from emface_jax.errors import EmfaceError
-from emface_jax.inference.faces import Faces
+from emface_jax.faces import Faces
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ def file_names(images: Iterable[str]) -> dict[str, str]:
         / PurePosixPath(name).name
         for name in images
     }
-    stems = Counter(loose(str(path.with_suffix(""))) for path in inside.values())
+    stems = Counter(caseless(str(path.with_suffix(""))) for path in inside.values())
     return {
-        name: f"{path if stems[loose(str(path.with_suffix('')))] > 1 else path.with_suffix('')}.txt"
+        name: f"{path if stems[caseless(str(path.with_suffix('')))] > 1 else path.with_suffix('')}.txt"
         for name, path in inside.items()
     }
 

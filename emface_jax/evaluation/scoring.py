@@ -9,11 +9,12 @@ from typing import Any
 from tqdm import tqdm
 
 from emface_jax.data.examples import Example
+from emface_jax.data.images import Photo
+from emface_jax.errors import EmfaceError
 from emface_jax.evaluation.benchmark import Benchmark
 from emface_jax.evaluation.predictions import read_predictions, write_predictions
+from emface_jax.faces import Faces
 from emface_jax.inference.detector import Detector
-from emface_jax.inference.faces import Faces
-from emface_jax.overlap import overlapped
 from emface_jax.storage.files import write_atomically
 from emface_jax.storage.weights import Model
 
@@ -24,11 +25,17 @@ log = logging.getLogger(__name__)
 
 def detect_all(detector: Detector, examples: list[Example]) -> dict[str, Faces]:
     """Each example's faces, with the digits that its prediction file holds."""
-    loaded = overlapped(lambda example: (example.name, example.pixels()), examples)
-    results = tqdm(
-        detector.stream(loaded), total=len(examples), unit="image", disable=None, leave=False
-    )
-    return {name: faces.rounded() for name, _, faces in results}
+
+    def read(example: Example) -> Photo | None:
+        try:
+            return Photo.of(example.pixels())
+        except EmfaceError as error:
+            log.warning("%s; it counts as having no detections", error)
+            return None
+
+    found = detector.stream(examples, read)
+    results = tqdm(found, total=len(examples), unit="image", disable=None, leave=False)
+    return {example.name: faces.rounded() for example, _, faces in results}
 
 
 def score_model(model: Model, benchmark: Benchmark) -> dict[str, float]:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from emface_jax.storage.weights import narrowed
+from emface_jax.storage.weights import half_if_it_fits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +73,9 @@ class Graph:
         if isinstance(value, Convolution):
             kernel: Value = value.kernel.transpose(3, 2, 0, 1)
             if self._half:
-                kernel = self.node("Cast", narrowed(np.asarray(kernel)), to=onnx.TensorProto.FLOAT)
+                kernel = self.node(
+                    "Cast", half_if_it_fits(np.asarray(kernel)), to=onnx.TensorProto.FLOAT
+                )
             bias = value.bias if value.bias.any() else None
             inputs = [value.source, kernel] + ([] if bias is None else [bias])
             result = self.node("Conv", *inputs, **value.attributes)

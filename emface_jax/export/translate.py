@@ -55,6 +55,7 @@ class Translator:
             "relu": self._relu,
             "upsample_nearest": self._upsample_nearest,
             "upsample_bilinear": self._upsample_bilinear,
+            "spread_quarters": self._spread_quarters,
             "flatten_cells": self._flatten_cells,
         }
 
@@ -124,6 +125,7 @@ class Translator:
             kernel = kernel * x.factor.reshape(-1, 1)
             x = x.source
         attributes = {
+            "kernel_shape": list(kernel.shape[:2]),  # optional in ONNX, but not in OpenCV 4
             "strides": list(params["window_strides"]),
             "dilations": list(params["rhs_dilation"]),
             "pads": np.transpose(params["padding"]).ravel().tolist(),
@@ -158,10 +160,17 @@ class Translator:
     def _upsample_nearest(self, _: JaxprEqn, x: Value, like: Value) -> Value:
         # Stretched to 2n - 1 cells, cell i comes from floor(i * n / (2n - 1)), which is i // 2.
         options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return self._node("Resize", x, None, None, self._node("Shape", like), **options)
+        return self._node(
+            "Resize", x, None, None, self._node("Shape", like), mode="nearest", **options
+        )
 
     def _upsample_bilinear(self, _: JaxprEqn, x: Value, like: Value) -> Value:
         return self._node("Resize", x, None, None, self._node("Shape", like), mode="linear")
+
+    def _spread_quarters(self, _: JaxprEqn, x: Value, like: Value) -> Value:
+        size = self._node("Slice", self._node("Shape", like), _ints(2), _ints(4))
+        spread = self._node("DepthToSpace", x, blocksize=2)
+        return self._node("Slice", spread, _ints(0, 0), size, _ints(2, 3))
 
     def _flatten_cells(self, eqn: JaxprEqn, x: Value) -> Value:
         return self._node("Reshape", x, _ints(0, _shape(eqn.outvars[0])[-1], -1))

@@ -1,37 +1,45 @@
 """From images to faces."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar, overload
+import math
+import numbers
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, overload
 
-import numpy as np
-
-from emface_jax.anchors import anchor_boxes
-from emface_jax.boxes import decode
-from emface_jax.data.images import ImageLike, load_image
-from emface_jax.errors import EmfaceError, require_choice
-from emface_jax.inference.faces import Faces
+from emface_jax.data.images import ImageLike, Photo, is_image, load_photo
+from emface_jax.errors import EmfaceError, require_choice, require_type
+from emface_jax.faces import Faces
+from emface_jax.inference.decoding import Search
 from emface_jax.inference.nms import suppress
-from emface_jax.inference.passes import Pass, plan_passes, views
-from emface_jax.inference.runtime import Candidates, Runtime, open_runtime
-from emface_jax.inference.second_look import confirmed
-from emface_jax.inference.tiles import TILE_SIDE, Tile, plan_tiles
+from emface_jax.inference.passes import largest_scale, plan_passes, views
+from emface_jax.inference.runtime import Runtime, open_runtime
+from emface_jax.inference.tiles import TILE_SIDE, plan_tiles
 from emface_jax.overlap import overlapped
 from emface_jax.spec import PROTOCOLS, ModelSpec
-from emface_jax.storage.weights import Model
-from emface_jax.storage.zoo import BUNDLED, ModelSource, load_model
+from emface_jax.storage.weights import Model, require_finite
+from emface_jax.storage.zoo import QUICKEST, ModelSource, load_model
 
-_Tag = TypeVar("_Tag")
+_Item = TypeVar("_Item")
 
 BENCHMARK_CANDIDATES, BENCHMARK_FACES = 5000, 750
 _MULTISCALE_IOU = 0.4
-_GATHERED_PIXELS = 4 * TILE_SIDE**2
+_GATHERED_PIXELS = 16 * TILE_SIDE**2
+
+
+@dataclasses.dataclass(frozen=True)
+class _Opener:
+    """How to open a runtime again in another process. It is equal only to its own copies."""
+
+    open: Callable[[], Runtime] = dataclasses.field(compare=False)
+    identity: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
 
 @dataclasses.dataclass(frozen=True)
 class Detector:
-    """Finds faces. Make one with `Detector.load()`; threads may share it."""
+    """Finds faces. Make one with `Detector.load()`; threads may share it, and it pickles."""
 
     spec: ModelSpec
     runtime: Runtime
@@ -39,18 +47,25 @@ class Detector:
     protocol: str = "pyramid"
     capped: bool = False  # at the benchmarks' numbers of candidates and faces
     terms: str = ""  # of use, for the weights
+    min_face: float = 0
+    _opener: _Opener | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require_choice("the protocol", self.protocol, PROTOCOLS)
+        require_type("the threshold", self.threshold, numbers.Real, "a number")
+        require_type("min_face", self.min_face, numbers.Real, "a number of pixels")
         if not 0 <= self.threshold <= 1:
             raise EmfaceError(f"the threshold must be from 0 to 1, not {self.threshold}")
+        if not 0 <= self.min_face < math.inf:
+            raise EmfaceError(f"min_face must be 0 or more, not {self.min_face}")
 
     @classmethod
     def load(
         cls,
-        model: ModelSource | Model = BUNDLED,
+        model: ModelSource | Model = QUICKEST,
         *,
         threshold: float | None = None,
+        min_face: float = 0,
         branch: int | None = None,
         runtime: str = "auto",
         precision: str = "auto",
@@ -60,16 +75,30 @@ class Detector:
 
         Args:
             threshold: The score that a face must exceed. The default is the model's own.
-            branch: The RFP's dilation rate to run alone, or 0 for all. Likewise.
+            min_face: Skips the work that only faces under this many pixels need.
+            branch: The RFP's dilation rate to run alone, or 0 for all. The default is the model's.
             runtime: `auto`, `openvino` or `jax`.
             precision: `auto`, `float32`, `bfloat16` or `int8`.
-            threads: How many OpenVINO uses, or 0 for one on each core.
+            threads: How many OpenVINO uses, or 0 for one on each core that the process may use.
         """
+        require_type("the number of threads", threads, numbers.Integral, "a whole number")
+        if isinstance(model, Model):
+            require_finite(model)
         model = (model if isinstance(model, Model) else load_model(model)).with_branch(branch)
         if threshold is None:
             threshold = model.spec.detect.threshold
-        engine = open_runtime(model, runtime, precision, threads)
-        return cls(model.spec, engine, threshold, terms=model.terms)
+        opener = _Opener(functools.partial(open_runtime, model, runtime, precision, int(threads)))
+        return cls(
+            model.spec,
+            opener.open(),
+            threshold,
+            terms=model.terms,
+            min_face=min_face,
+            _opener=opener,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, ({k: v for k, v in vars(self).items() if k != "runtime"},)
 
     def with_threshold(self, threshold: float) -> "Detector":
         """A detector that shares this one's network."""
@@ -86,84 +115,98 @@ class Detector:
         )
 
     @overload
-    def __call__(self, images: ImageLike) -> Faces: ...
+    def __call__(self, images: ImageLike) -> Faces: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, images: list[ImageLike] | tuple[ImageLike, ...]) -> list[Faces]: ...
-    def __call__(
-        self, images: ImageLike | list[ImageLike] | tuple[ImageLike, ...]
-    ) -> Faces | list[Faces]:
-        """The faces in a file, a PIL image or a uint8 RGB array. A list gives a list."""
-        if not isinstance(images, list | tuple):
-            return self._detect([load_image(images)])[0]
-        return [faces for _, _, faces in self.stream(enumerate(overlapped(load_image, images)))]
+    def __call__(self, images: Iterable[ImageLike]) -> list[Faces]: ...
+    def __call__(self, images: Any) -> Faces | list[Faces]:
+        """The faces in a file, its bytes, a PIL image or a uint8 RGB array.
+
+        Any other iterable of those gives a list.
+        """
+        if is_image(images) or not isinstance(images, Iterable) or isinstance(images, Mapping):
+            return self._detect([self.read(images)], in_bulk=False)[0]
+        return [faces for _, _, faces in self.stream(images, self.read)]
+
+    def read(self, image: ImageLike) -> Photo:
+        """An image, decoded at no more resolution than the passes need."""
+        return load_photo(image, largest_scale(self.spec, self.min_face))
 
     def stream(
-        self, items: Iterable[tuple[_Tag, np.ndarray]]
-    ) -> Iterator[tuple[_Tag, np.ndarray, Faces]]:
-        """Add the faces to each pair of a tag and loaded pixels, holding only a batch at a time."""
+        self, items: Iterable[_Item], read: Callable[[_Item], Any]
+    ) -> Iterator[tuple[_Item, Any, Faces]]:
+        """Each item, what `read` made of it, and its faces, in order and with only a few in memory.
+
+        `read` runs on threads. Whatever it gives but a `Photo`, such as an error, has no faces.
+        """
         items = iter(items)
-        while True:
-            batch = []
-            for item in itertools.islice(items, self.runtime.batch):
-                batch.append(item)
-                if sum(image.size // 3 for _, image in batch) > _GATHERED_PIXELS:
-                    break
-            if not batch:
-                return
-            tags, images = zip(*batch, strict=True)
-            yield from zip(tags, images, self._detect(images), strict=True)
+        first = list(itertools.islice(items, 2))
+        in_bulk, items = len(first) > 1, itertools.chain(first, items)
 
-    @property
-    def _second_look(self) -> float:
-        """The score needed from a second pass, or 0. A threshold below it asks for every face."""
-        score = self.spec.detect.second_look
-        return score if self.protocol == "pyramid" and score < self.threshold else 0
+        def detect(batch: list[tuple[_Item, Any]]) -> list[tuple[_Item, Any, Faces]]:
+            found = iter(self._detect([x for _, x in batch if isinstance(x, Photo)], in_bulk))
+            return [
+                (k, x, next(found) if isinstance(x, Photo) else Faces.empty()) for k, x in batch
+            ]
 
-    def _detect(self, images: Sequence[np.ndarray]) -> list[Faces]:
-        detect, anchors = self.spec.detect, self.spec.model.anchors
-        plans, pieces = [], []
-        for image in images:
-            passes = plan_passes(detect, self.protocol, *image.shape[:2])
-            plan = []
-            for one, view in zip(passes, views(image, passes), strict=True):
-                tiles = plan_tiles(anchors, *view.shape[:2])
-                pieces += [tile.cut(view) for tile in tiles]
-                plan.append((one, view.shape, tiles))
-            plans.append(plan)
-        found = iter(self.runtime(pieces, self._second_look or self.threshold))
-        results = []
-        for image, plan in zip(images, plans, strict=True):
-            sightings = {}
-            for one, shape, tiles in plan:
-                faces = Faces.joined(self._decode(tile, next(found)) for tile in tiles)
-                if len(faces):
-                    faces = suppress(faces, detect.nms_iou, detect.vote)
-                    faces = one.to_image(faces, shape, image.shape)
-                sightings[one] = faces
-            results.append(self._merge(sightings))
-        return results
+        if self.runtime.batch == 1:
+            batches = overlapped(lambda k: detect([(k, read(k))]), items, self.runtime.workers)
+        else:
+            batches = map(
+                detect, _gathered(overlapped(lambda k: (k, read(k)), items), self.runtime)
+            )
+        for batch in batches:
+            yield from batch
 
-    def _decode(self, tile: Tile, found: Candidates) -> Faces:
-        indices, offsets, scores, (height, width) = found
-        if not len(scores):
-            return Faces.empty()
-        if self.capped and len(scores) > BENCHMARK_CANDIDATES:
-            best = np.argpartition(-scores, BENCHMARK_CANDIDATES)[:BENCHMARK_CANDIDATES]
-            indices, offsets, scores = indices[best], offsets[best], scores[best]
-        anchors, own = tile.place(anchor_boxes(self.spec.model.anchors, height, width, indices))
-        return Faces(decode(offsets, anchors), scores)[own]
+    def _detect(self, photos: Sequence[Photo], in_bulk: bool) -> list[Faces]:
+        first_scale = largest_scale(self.spec, self.min_face)
+        pieces, origins = [], []
+        for index, (pixels, shape) in enumerate(photos):
+            passes = plan_passes(self.spec.detect, self.protocol, *shape, first_scale)
+            for one, view in zip(passes, views(pixels, shape, passes), strict=True):
+                for tile in plan_tiles(self.spec.model.anchors, *view.shape[:2]):
+                    pieces.append(tile.cut(view))
+                    origins.append((index, one, one.to_image(view.shape, shape, tile.corner)))
+        search = Search(self.threshold, BENCHMARK_CANDIDATES if self.capped else None)
+        found = self.runtime(pieces, search, in_bulk)
+        parts: list[list[Faces]] = [[] for _ in photos]
+        for (index, one, to_image), faces in zip(origins, found, strict=True):
+            if len(faces):
+                faces = faces.transformed(to_image).clipped(*photos[index].shape)
+                parts[index].append(faces.select(one.trusts(faces)))
+        return [self._merge([faces for faces in each if len(faces)]) for each in parts]
 
-    def _merge(self, sightings: dict[Pass, Faces]) -> Faces:
-        parts = [
-            faces[one.trusts(faces) & (faces.scores > self.threshold)]
-            for one, faces in sightings.items()
-            if len(faces)
-        ]
-        faces, detect = Faces.joined(parts), self.spec.detect
+    def _merge(self, parts: list[Faces]) -> Faces:
+        detect = self.spec.detect
+        if not parts:
+            return Faces.empty(self.spec.model.head.landmarks)
         if self.protocol == "multiscale":
-            faces = suppress(faces, _MULTISCALE_IOU, vote=True)
+            faces = suppress(Faces.joined(parts), _MULTISCALE_IOU, vote=True)
         elif len(parts) > 1:
-            faces = suppress(faces, detect.nms_iou, detect.vote)
-        if self._second_look and len(faces):
-            faces = confirmed(faces, sightings, detect.nms_iou)
+            faces = suppress(Faces.joined(parts), detect.nms_iou, detect.vote)
+        else:
+            faces = parts[0]
         return faces[:BENCHMARK_FACES] if self.capped else faces
+
+
+def _gathered(
+    loaded: Iterable[tuple[_Item, Any]], runtime: Runtime
+) -> Iterator[list[tuple[_Item, Any]]]:
+    batch, pixels = [], 0
+    for item, photo in loaded:
+        batch.append((item, photo))
+        pixels += photo.pixels.size // 3 if isinstance(photo, Photo) else 0
+        if len(batch) == runtime.batch or pixels > _GATHERED_PIXELS:
+            yield batch
+            batch, pixels = [], 0
+    if batch:
+        yield batch
+
+
+@functools.lru_cache(4)
+def _reopened(opener: _Opener) -> Runtime:
+    """A process pool sends the detector with every task, and its runtime is opened only once."""
+    return opener.open()
+
+
+def _unpickled(fields: dict[str, Any]) -> Detector:
+    return Detector(runtime=_reopened(fields["_opener"]), **fields)

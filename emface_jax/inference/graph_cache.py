@@ -1,16 +1,16 @@
 """A model's ONNX graph, without importing JAX where it has been made before."""
 
 import contextlib
+import dataclasses
 import hashlib
+import json
 import logging
-from pathlib import Path
 
 import numpy as np
 
 from emface_jax.errors import EmfaceError
 from emface_jax.storage.files import cache_dir, write_atomically
 from emface_jax.storage.weights import Model
-from emface_jax.storage.zoo import BUNDLED_WEIGHTS
 from emface_jax.trees import leaves
 from emface_jax.version import __version__
 
@@ -21,30 +21,34 @@ log = logging.getLogger(__name__)
 
 def fingerprint(model: Model) -> str:
     """A digest of all that the graph depends on."""
-    digest = hashlib.sha256(repr((model.spec.model, model.spec.detect.branch)).encode())
-    for _, values in sorted(leaves(model.variables, "/")):
+    described = __version__, dataclasses.asdict(model.spec.model), model.spec.detect.branch
+    digest = hashlib.sha256(json.dumps(described).encode())
+    for name, values in sorted(leaves(model.variables, "/")):
+        digest.update(f"{name}{values.shape}".encode())
         digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()[:16]
 
 
-def bundled_graph_path(model: Model, *, int8: bool = False) -> Path:
-    """Where the package holds this model's graph, if it is the bundled one."""
-    return BUNDLED_WEIGHTS.with_name(fingerprint(model) + (".int8.onnx" if int8 else ".onnx"))
+def _checksum(graph: bytes) -> str:
+    return hashlib.sha256(graph).hexdigest()[:16]
 
 
 def cached_graph(model: Model) -> bytes:
-    bundled = bundled_graph_path(model)
-    if bundled.is_file():
-        return bundled.read_bytes()
-    path = cache_dir() / "graphs" / f"{__version__}-{bundled.name}"
-    with contextlib.suppress(OSError):
-        return path.read_bytes()
-    from emface_jax.export.onnx_export import export_onnx  # imports JAX
+    """The raw float graph. A cached file's name holds its checksum, so a damaged one is remade."""
+    if "float" in model.graphs:
+        return model.graphs["float"].read_bytes()
+    folder, key = cache_dir() / "graphs", fingerprint(model)
+    for path in folder.glob(f"{key}-*.onnx"):
+        with contextlib.suppress(OSError):
+            graph = path.read_bytes()
+            if path.stem == f"{key}-{_checksum(graph)}":
+                return graph
+    from emface_jax.export.raw import export_raw  # imports JAX
 
-    graph = export_onnx(model)
+    graph = export_raw(model)
     try:
-        write_atomically(path, graph)
-        by_age = sorted(path.parent.glob("*.onnx"), key=lambda other: other.stat().st_mtime)
+        write_atomically(folder / f"{key}-{_checksum(graph)}.onnx", graph)
+        by_age = sorted(folder.glob("*.onnx"), key=lambda other: other.stat().st_mtime)
         for old in by_age[:-_KEPT_GRAPHS]:
             old.unlink()
     except (EmfaceError, OSError) as error:

@@ -3,19 +3,25 @@
 import platform
 import sys
 import threading
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
+from emface_jax.cores import usable_cores
 from emface_jax.errors import EmfaceError
-from emface_jax.inference.graph_cache import bundled_graph_path, cached_graph
-from emface_jax.inference.runtime import Candidates, padded
+from emface_jax.faces import Faces
+from emface_jax.inference.decoding import Piece, Search, faces_in
+from emface_jax.inference.graph_cache import cached_graph
+from emface_jax.spec import ModelSpec
 from emface_jax.storage.weights import Model
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16"}
-_LIGHT_BYTES = 2**20
 _KEPT_KERNELS = 256  # enough for one image's passes; the default grows past 1 GB over many shapes
+_MOST_WORKERS = 8  # each holds a compiled copy and a decoded image
 
 
 def import_openvino() -> ModuleType:
@@ -31,54 +37,57 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
-def _has_bfloat16() -> bool:
-    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-
-
 class OpenVinoRuntime:
-    batch = 1
-    multiple = 1  # images are padded to a multiple of this
+    """One image gets all of the threads. In bulk, each image gets its share, which wastes less."""
 
-    def __init__(self, graph: bytes, fill: Sequence[float], precision: str, threads: int) -> None:
-        core = import_openvino().Core()
-        floats = "bfloat16" if _has_bfloat16() else "float32"
+    batch = 1
+
+    def __init__(self, graph: bytes, spec: ModelSpec, precision: str, threads: int) -> None:
+        self._core, self._spec = import_openvino().Core(), spec
+        capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        floats = "bfloat16" if "BF16" in capabilities else "float32"
         precision = floats if precision == "auto" else precision
+        self._float_type = _TYPES[floats if precision == "int8" else precision]
+        self._model = self._core.read_model(graph)
+        self._threads = threads or usable_cores()
+        self._idle: dict[tuple[int, bool], list[Any]] = defaultdict(list)
+        self._compiling = threading.Lock()
+        self.name, self.workers = f"openvino {precision}", min(self._threads, _MOST_WORKERS)
+
+    def __call__(self, pieces: Sequence[Piece], search: Search, in_bulk: bool) -> list[Faces]:
+        found, threads = [], self._threads // (self.workers if in_bulk else 1)
+        for index, piece in enumerate(pieces):
+            pixels = np.ascontiguousarray(piece.pixels)
+            with self._request(threads, index == 0) as request:
+                results = request.infer([pixels[None]], share_inputs=True, share_outputs=True)
+                outputs = [values[0].T for values in results.to_tuple()]
+                found.append(faces_in(self._spec, piece, pixels.shape, outputs, search))
+        return found
+
+    @contextmanager
+    def _request(self, threads: int, first: bool) -> Iterator[Any]:
+        idle = self._idle[threads, first]
+        with self._compiling:
+            request = idle.pop() if idle else self._compile(threads)
+        yield request
+        idle.append(request)
+
+    def _compile(self, threads: int) -> Any:
         options = {
-            "INFERENCE_PRECISION_HINT": _TYPES[floats if precision == "int8" else precision],
+            "INFERENCE_PRECISION_HINT": self._float_type,
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,
             "CPU_RUNTIME_CACHE_CAPACITY": str(_KEPT_KERNELS),
         }
-        model = core.read_model(graph)
-        # Each change of shape costs a light network a third of its time. So its shrunken passes
-        # get a copy of their own, and the frames of a video cause no change.
-        copies = 2 if len(graph) < _LIGHT_BYTES else 1
-        self._requests = [
-            core.compile_model(model, "CPU", options).create_infer_request() for _ in range(copies)
-        ]
-        self._fill, self._lock = fill, threading.Lock()
-        self.name = f"openvino {precision}"
-
-    def __call__(self, images: Sequence[np.ndarray], threshold: float) -> list[Candidates]:
-        found = []
-        for index, image in enumerate(images):
-            image = padded(image, self.multiple, self._fill)
-            request = self._requests[-1 if index else 0]
-            with self._lock:
-                outputs = request.infer([image[None]], share_inputs=True, share_outputs=True)
-                offsets, scores = outputs[0][0].T, outputs[1][0].T
-                found.append(Candidates.above(threshold, offsets, scores, image.shape[:2]))
-        return found
+        return self._core.compile_model(self._model, "CPU", options).create_infer_request()
 
 
 def open_openvino(model: Model, precision: str, threads: int) -> OpenVinoRuntime:
-    """`auto` is int8 where both the model and the processor suit it, or else the quickest float."""
-    quantised = bundled_graph_path(model, int8=True)
+    """`auto` is int8 for a bundled model on x86, and otherwise the quickest float type."""
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    # Without VNNI, x86 saturates on 8-bit kernels. Every one that has bfloat16 has VNNI.
-    if precision == "auto" and on_x86 and quantised.is_file() and _has_bfloat16():
+    if precision == "auto" and on_x86 and "int8" in model.graphs:
         precision = "int8"
-    if precision == "int8" and not quantised.is_file():
-        raise EmfaceError("only the bundled model, on its own branch, has an int8 graph")
-    graph = quantised.read_bytes() if precision == "int8" else cached_graph(model)
-    return OpenVinoRuntime(graph, model.spec.model.mean, precision, threads)
+    if precision == "int8" and "int8" not in model.graphs:
+        raise EmfaceError("only the bundled models have int8 graphs")
+    graph = model.graphs["int8"].read_bytes() if precision == "int8" else cached_graph(model)
+    return OpenVinoRuntime(graph, model.spec, precision, threads)

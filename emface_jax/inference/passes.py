@@ -1,17 +1,19 @@
 """The sizes at which the network sees an image, for each protocol."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from emface_jax.boxes import area, clip
-from emface_jax.inference.faces import Faces
-from emface_jax.spec import DetectSpec
+from emface_jax.boxes import size_of
+from emface_jax.faces import Faces, scaling
+from emface_jax.pixels import resized
+from emface_jax.spec import DetectSpec, ModelSpec
 
 _MULTISCALE = {0.5: (30, math.inf), 1: (0, math.inf), 1.5: (0, 100), 2: (0, 100)}
+_EASY_ANCHOR_SIZES = 5 / 3  # a face is easy from this multiple of the smallest anchor
 
 
 class Pass(NamedTuple):
@@ -22,50 +24,59 @@ class Pass(NamedTuple):
     largest: float = math.inf
     flip: bool = False
 
-    def to_image(self, faces: Faces, view: tuple[int, ...], image: tuple[int, ...]) -> Faces:
-        """Move faces from a view of that shape into the image."""
-        (height, width), boxes = image[:2], faces.boxes
-        boxes = boxes * np.array([width / view[1], height / view[0]] * 2, np.float32)
-        if self.flip:
-            boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-        return Faces(clip(boxes, height, width), faces.scores)
+    def to_image(
+        self, view: Sequence[int], image: Sequence[int], corner: Sequence[int]
+    ) -> np.ndarray:
+        """The map into an image from a tile, at `corner`, of a view. The first two are shapes."""
+        x, y = image[1] / view[1], image[0] / view[0]
+        left, top = x * corner[0], y * corner[1]
+        return scaling(-x, y, (image[1] - left, top)) if self.flip else scaling(x, y, (left, top))
 
     def trusts(self, faces: Faces) -> np.ndarray:
-        size = np.sqrt(area(faces.boxes))
+        size = size_of(faces.boxes)
         return (size > self.smallest) & (size <= self.largest)
 
 
-def plan_passes(spec: DetectSpec, protocol: str, height: int, width: int) -> list[Pass]:
+def largest_scale(spec: ModelSpec, min_face: float) -> float:
+    """The scale at which a face of `min_face` pixels is still easy to find, or 1."""
+    easy = _EASY_ANCHOR_SIZES * spec.model.anchors.sizes[0]
+    return min(1.0, easy / min_face) if min_face else 1.0
+
+
+def plan_passes(
+    spec: DetectSpec, protocol: str, height: int, width: int, first_scale: float = 1
+) -> list[Pass]:
+    """A protocol's passes, as if the image had first been shrunk by `first_scale`."""
     if protocol == "original":
-        return [Pass(1)]
+        return [Pass(first_scale)]
     if protocol == "640":
         return [Pass(640 / max(height, width))]
     if protocol == "multiscale":
-        return [Pass(s, *sizes, flip) for s, sizes in _MULTISCALE.items() for flip in (False, True)]
-    scales = [1.0]
+        return [
+            Pass(scale * first_scale, least / first_scale, most / first_scale, flip)
+            for scale, (least, most) in _MULTISCALE.items()
+            for flip in (False, True)
+        ]
+    scales = [first_scale]
     while max(height, width) * scales[-1] > spec.pass_fit:
         scales.append(scales[-1] / spec.pass_step)
     least, most = spec.pass_faces
     return [
-        Pass(s, least / s if s < 1 else 0, most / s if s > scales[-1] else math.inf) for s in scales
+        Pass(s, least / s if s < first_scale else 0, most / s if s > scales[-1] else math.inf)
+        for s in scales
     ]
 
 
-def views(image: np.ndarray, passes: list[Pass]) -> Iterator[np.ndarray]:
-    """What each pass sees. Shrinking starts from the smallest earlier view that is large enough."""
-    height, width = image.shape[:2]
-    made = {1.0: np.ascontiguousarray(image)}
-    for scale, _, _, flip in passes:
-        if scale not in made:
-            size = max(1, round(width * scale)), max(1, round(height * scale))
-            source = made[min((s for s in made if scale < s <= 1), default=1)]
-            made[scale] = _resized(source, size)
-        yield cv2.flip(made[scale], 1) if flip else made[scale]
+def views(pixels: np.ndarray, shape: Sequence[int], passes: list[Pass]) -> Iterator[np.ndarray]:
+    """What each pass sees of an image of `shape`, whose `pixels` may have been decoded smaller.
 
-
-def _resized(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    # Area averaging is quick only at exactly a half, and bilinear does not alias above that.
-    while image.shape[1] >= 3 * size[0] and image.shape[0] >= 3 * size[1]:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    aliases = image.shape[1] > 2 * size[0] + 1 or image.shape[0] > 2 * size[1] + 1
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if aliases else cv2.INTER_LINEAR)
+    Shrinking starts from the smallest earlier view that is large enough.
+    """
+    made = {pixels.shape[1::-1]: np.ascontiguousarray(pixels)}
+    for one in passes:
+        size = max(1, round(shape[1] * one.scale)), max(1, round(shape[0] * one.scale))
+        if size not in made:
+            whole = pixels.shape[1::-1]
+            source = min((s for s in made if size <= s <= whole), default=whole)
+            made[size] = resized(made[source], size)
+        yield cv2.flip(made[size], 1) if one.flip else made[size]

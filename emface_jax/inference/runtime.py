@@ -1,34 +1,19 @@
 """What runs a network, and which one to take."""
 
 import importlib.util
+import logging
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-import cv2
-import numpy as np
-
-from emface_jax.errors import EmfaceError, require_choice
+from emface_jax.errors import EmfaceError, first_line, require_choice
+from emface_jax.faces import Faces
+from emface_jax.inference.decoding import Piece, Search
 from emface_jax.storage.weights import Model
 
 RUNTIMES = ("auto", "openvino", "jax")
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
-
-class Candidates(NamedTuple):
-    """The anchors that score above a threshold."""
-
-    indices: np.ndarray  # [N], among the anchors of an image of `shape`
-    offsets: np.ndarray  # [N, 4]
-    scores: np.ndarray  # [N]
-    shape: tuple[int, ...]  # height and width, with any padding
-
-    @classmethod
-    def above(
-        cls, threshold: float, offsets: np.ndarray, scores: np.ndarray, shape: tuple[int, ...]
-    ) -> "Candidates":
-        """From one image's offsets [A, 4] and scores [A, 1]. It shares no memory with them."""
-        indices = np.flatnonzero(scores > threshold)
-        return cls(indices, offsets[indices], scores.take(indices), shape)
+log = logging.getLogger(__name__)
 
 
 class Runtime(Protocol):
@@ -36,16 +21,10 @@ class Runtime(Protocol):
 
     name: str  # with the precision, such as "openvino bfloat16"
     batch: int  # how many photos are worth gathering for one call
+    workers: int  # how many calls are worth making at once
 
-    def __call__(self, images: Sequence[np.ndarray], threshold: float) -> list[Candidates]: ...
-
-
-def padded(image: np.ndarray, multiple: int, colour: Sequence[float]) -> np.ndarray:
-    """The image, filled out at the right and bottom to a multiple of a size."""
-    bottom, right = -image.shape[0] % multiple, -image.shape[1] % multiple
-    if not bottom and not right:
-        return np.ascontiguousarray(image)
-    return cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=colour)
+    def __call__(self, pieces: Sequence[Piece], search: Search, in_bulk: bool) -> list[Faces]:
+        """Each piece's faces, in its own frame. `in_bulk`: throughput counts, and not latency."""
 
 
 def open_runtime(model: Model, name: str, precision: str, threads: int) -> Runtime:
@@ -54,7 +33,7 @@ def open_runtime(model: Model, name: str, precision: str, threads: int) -> Runti
     require_choice("the precision", precision, PRECISIONS)
     if threads < 0:
         raise EmfaceError(f"the number of threads must be 0 or more, not {threads}")
-    if name == "jax" or (name == "auto" and _has_accelerator()):
+    if name == "jax" or (name == "auto" and precision != "int8" and _has_accelerator()):
         from emface_jax.inference.jax_runtime import JaxRuntime
 
         require_choice("JAX's precision", precision, PRECISIONS[:-1])
@@ -64,9 +43,22 @@ def open_runtime(model: Model, name: str, precision: str, threads: int) -> Runti
     return open_openvino(model, precision, threads)
 
 
+def has_accelerator_plugin() -> bool:
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+
+
 def _has_accelerator() -> bool:
-    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+    if not has_accelerator_plugin():
         return False
     import jax
 
-    return jax.default_backend() != "cpu"
+    try:
+        if jax.default_backend() == "cpu":
+            log.warning("JAX has an accelerator's plugin but finds no device; using the CPU")
+            return False
+        (jax.numpy.ones(1) + 1).block_until_ready()  # a driver may fail only when it first compiles
+    except (RuntimeError, AssertionError) as error:
+        log.warning("The accelerator failed to start, so the CPU is used: %s", first_line(error))
+        jax.config.update("jax_platforms", "cpu")  # making a model's graph needs JAX to start
+        return False
+    return True

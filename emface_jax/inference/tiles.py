@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emface_jax.anchors import FIRST_STRIDE
-from emface_jax.boxes import centres
+from emface_jax.inference.decoding import Piece
 from emface_jax.spec import AnchorSpec
 
 TILE_SIDE = 2048  # a view with no more pixels than this squared is not cut
@@ -26,16 +26,18 @@ class Tile(NamedTuple):
     rows: Span
     columns: Span
 
-    def cut(self, view: np.ndarray) -> np.ndarray:
-        return view[self.rows.start : self.rows.stop, self.columns.start : self.columns.stop]
+    def cut(self, view: np.ndarray) -> Piece:
+        rows, columns = self
+        core = (
+            *(columns.core_start - columns.start, rows.core_start - rows.start),
+            *(columns.core_stop - columns.start, rows.core_stop - rows.start),
+        )
+        return Piece(view[rows.start : rows.stop, columns.start : columns.stop], core)
 
-    def place(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The tile's anchors in the view's frame, and which of them are in its core."""
-        anchors = anchors + np.array([self.columns.start, self.rows.start] * 2, np.float32)
-        middle = centres(anchors)
-        inside = middle >= (self.columns.core_start, self.rows.core_start)
-        inside &= middle < (self.columns.core_stop, self.rows.core_stop)
-        return anchors, inside.all(axis=1)
+    @property
+    def corner(self) -> tuple[int, int]:
+        """Its left and top in the view."""
+        return self.columns.start, self.rows.start
 
 
 def plan_tiles(spec: AnchorSpec, height: int, width: int) -> list[Tile]:

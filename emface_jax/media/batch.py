@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from emface_jax.data.images import NotAnImageError, load_image
 from emface_jax.errors import EmfaceError
+from emface_jax.faces import Faces
 from emface_jax.inference.detector import Detector
-from emface_jax.inference.faces import Faces
 from emface_jax.media.blinks import bridged
 from emface_jax.media.inputs import Outputs, list_files
 from emface_jax.media.photos import output_suffix, save_photo

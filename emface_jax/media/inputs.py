@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from emface_jax.data.image_folder import loose, walk_files
+from emface_jax.data.image_folder import caseless, walk_files
 from emface_jax.errors import EmfaceError
 
 
@@ -26,7 +26,7 @@ class Outputs:
         folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in paths]
         self._root, self._out = os.path.commonpath(folders), out
         self._inputs = {_identity(file) for file in files} - {None}
-        self._reserved = {loose(str(self._mirror(file))) for file in files}
+        self._reserved = {caseless(str(self._mirror(file))) for file in files}
         self._taken: set[str] = set()
         for file in files:
             self._refuse_input(self._mirror(file))
@@ -34,12 +34,12 @@ class Outputs:
     def claim(self, file: Path, suffix: str) -> Path:
         """A file's output. A new suffix replaces the old one, or follows it if need be."""
         path = self._mirror(file)
-        if path.suffix.lower() != suffix or loose(str(path)) in self._taken:
+        if path.suffix.lower() != suffix or caseless(str(path)) in self._taken:
             own, path = path, path.with_suffix(suffix)
-            while loose(str(path)) in self._reserved or _identity(path) in self._inputs:
+            while caseless(str(path)) in self._reserved or _identity(path) in self._inputs:
                 own = path = Path(f"{own}{suffix}")
-        self._reserved.add(loose(str(path)))
-        self._taken.add(loose(str(path)))
+        self._reserved.add(caseless(str(path)))
+        self._taken.add(caseless(str(path)))
         return path
 
     def _mirror(self, file: Path) -> Path:

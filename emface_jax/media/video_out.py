@@ -10,8 +10,8 @@ import av
 import numpy as np
 
 from emface_jax.errors import EmfaceError
-from emface_jax.inference.runtime import padded
 from emface_jax.media.video_in import Moment, VideoReader
+from emface_jax.pixels import padded
 from emface_jax.storage.files import atomic_path
 
 _BROWSER_SOUND = ("aac", "mp3")

@@ -33,7 +33,7 @@ class Block(nn.Module):
 
 
 class Stem(nn.Module):
-    """From pixels to stride 4, in ResNet's way or EResNet's."""
+    """From pixels to stride 4, in ResNet's way, EResNet's, or directly by one convolution."""
 
     mode: Mode
     kind: str
@@ -41,6 +41,8 @@ class Stem(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        if self.kind == "direct":
+            return Conv(self.mode, self.width, 7, 4, name="conv1")(x)
         if self.kind == "resnet":
             x = Conv(self.mode, self.width, 7, 2, name="conv1")(x)
             return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))

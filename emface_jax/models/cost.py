@@ -19,7 +19,7 @@ _PARTS = {
     "neck": "neck",
     r"context\d+$": "RFP kernels",
     "context": "rest of context",
-    "head": "heads",
+    "head|landmarks": "heads",
 }
 
 

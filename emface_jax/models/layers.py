@@ -53,6 +53,8 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, rate: int = 1) ->
         [(padding, padding)] * 2,
         rhs_dilation=(rate, rate),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        # Left alone, accelerators round float32 inputs to fewer bits.
+        precision=lax.Precision.HIGHEST if x.dtype == jnp.float32 else None,
     )
 
 
@@ -90,7 +92,7 @@ class Conv(nn.Module):
         return nn.relu(x) if self.relu else x
 
 
-# The next three depend on the image's size. Each is a named call, which the ONNX export replaces
+# The next four depend on the image's size. Each is a named call, which the ONNX export replaces
 # whole by operators that take any size.
 
 
@@ -104,6 +106,14 @@ def upsample_nearest(x: jax.Array, like: jax.Array) -> jax.Array:
 def upsample_bilinear(x: jax.Array, like: jax.Array) -> jax.Array:
     """Resize to the shape of `like`, with half-pixel centres."""
     return jax.image.resize(x, like.shape, "bilinear")
+
+
+@jax.jit
+def spread_quarters(x: jax.Array, like: jax.Array) -> jax.Array:
+    """[N, H, W, 4 * C] to [N, 2 * H, 2 * W, C], cropped to the height and width of `like`."""
+    count, height, width, _ = x.shape
+    x = x.reshape(count, height, width, 2, 2, -1).swapaxes(2, 3)
+    return x.reshape(count, 2 * height, 2 * width, -1)[:, : like.shape[1], : like.shape[2]]
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 
+from emface_jax.anchors import FIRST_STRIDE
 from emface_jax.models.layers import UPSAMPLE, Conv, Mode
 from emface_jax.spec import NeckSpec
 
@@ -18,8 +19,9 @@ class Fpn(nn.Module):
     @nn.compact
     def __call__(self, features: list[jax.Array]) -> list[jax.Array]:
         mode, width, norm = self.mode, self.spec.width, self.spec.norm
+        first = 0 if self.spec.finest_stride == FIRST_STRIDE else 1
         levels: list[jax.Array] = []
-        for index, feature in reversed(list(enumerate(features))):
+        for index, feature in reversed(list(enumerate(features))[first:]):
             x = Conv(mode, width, 1, norm=norm, relu=False, name=f"lateral{index}")(feature)
             if levels:
                 x = x + UPSAMPLE[self.spec.upsample](levels[0], x)

@@ -10,10 +10,8 @@ import jax
 import orbax.checkpoint as ocp
 
 from emface_jax.errors import EmfaceError, first_line
-from emface_jax.storage.files import require_format
 from emface_jax.storage.runs import checkpoint_steps
-
-FORMAT_VERSION = 1
+from emface_jax.storage.versions import NEWEST, upgraded
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +30,7 @@ def save_checkpoint(run: Path, step: int, tree: dict[str, Any], keep: int) -> No
     try:
         folder.mkdir(exist_ok=True)
         _checkpointer().save(
-            folder / str(step), {"format_version": FORMAT_VERSION, "step": step, **tree}
+            folder / str(step), {"format_version": NEWEST["checkpoint"], "step": step, **tree}
         )
     except (OSError, ValueError, RuntimeError) as error:
         _remove_unfinished(folder)
@@ -47,8 +45,10 @@ def save_checkpoint(run: Path, step: int, tree: dict[str, Any], keep: int) -> No
     _remove_unfinished(folder)
 
 
-def restore_checkpoint(run: Path, *, repair: bool = False) -> dict[str, Any] | None:
-    """The newest sound checkpoint, or None if there is none at all.
+def restore_checkpoint(
+    run: Path, latest: int | None = None, *, repair: bool = False
+) -> dict[str, Any] | None:
+    """The newest sound checkpoint, up to step `latest`, or None if there is none at all.
 
     With `repair`, newer damaged ones are renamed, so that training can pass their steps again.
     """
@@ -58,15 +58,17 @@ def restore_checkpoint(run: Path, *, repair: bool = False) -> dict[str, Any] | N
             log.warning("%s was half-written, and is removed", path)
     damaged = []
     for step in reversed(checkpoint_steps(run)):
+        if latest is not None and step > latest:
+            continue
         path = folder / str(step)
         try:
             tree = _checkpointer().restore(path)
-            version = tree["format_version"]
+            tree["format_version"]
         except Exception as error:  # orbax and tensorstore raise many kinds, plain Exception too
             log.warning("%s is half-written or damaged: %s", path, first_line(error)[:120])
             damaged.append(path)
             continue
-        require_format(path, version, FORMAT_VERSION)
+        tree = upgraded("checkpoint", tree, path)
         for path in damaged if repair else []:
             path.rename(f"{path}.damaged-{uuid.uuid4().hex[:6]}")
         return tree

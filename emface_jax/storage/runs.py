@@ -1,6 +1,7 @@
 """A run's folder: its lock, its config and which checkpoints it holds."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +9,25 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from emface_jax.errors import EmfaceError
-from emface_jax.storage.files import require_format, write_atomically
+from emface_jax.errors import EmfaceError, first_line
+from emface_jax.spec import ModelSpec, parse_spec
+from emface_jax.storage.files import write_atomically
+from emface_jax.storage.versions import NEWEST, upgraded
 from emface_jax.trees import leaves
 
-FORMAT_VERSION = 1
 RUNS = Path("runs")
+_NEEDED_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("terms", "data.source", "data.category", "train.optimizer"), str),
+    **dict.fromkeys(("data_dir", "data_digest"), str | None),
+    "keeps_recipe": bool,
+    "train.steps": int,
+    "train.solo": int | float,
+}
+
+
+def is_solo_step(train: Any, step: int) -> bool:
+    """Whether the update that follows `step` finished ones trains the inference branch alone."""
+    return bool(step + 1 > train["steps"] * (1 - train["solo"]))
 
 
 def checkpoint_steps(run: Path) -> list[int]:
@@ -29,6 +43,22 @@ def latest_run() -> Path | None:
         if (steps := checkpoint_steps(run))
     }
     return max(saved, key=saved.__getitem__, default=None)
+
+
+def require_own_folder(run: Path, overwrite: bool) -> None:
+    """Refuse a folder in which a run would replace or delete what another program wrote."""
+    config = run / "config.json"
+    if overwrite and not checkpoint_steps(run):
+        return
+    if os.path.lexists(config):
+        try:
+            read_run_config(run)
+        except EmfaceError as error:
+            raise EmfaceError(f"{error}; pick another --workdir") from error
+        return
+    for name in "metrics.jsonl", "checkpoints":
+        if os.path.lexists(run / name):
+            raise EmfaceError(f"{run / name} is not from an emface run; pick another --workdir")
 
 
 @contextmanager
@@ -55,19 +85,28 @@ def read_run_config(run: Path) -> dict[str, Any]:
         raise EmfaceError(f"{path} is not JSON: {error}") from error
     if not isinstance(config, dict) or "format_version" not in config:
         raise EmfaceError(f"{path} is not the config of an emface run")
-    require_format(path, config["format_version"], FORMAT_VERSION)
+    try:
+        config = upgraded("run", config, path)
+        parse_spec(ModelSpec, config)
+        for name, kind in _NEEDED_FIELDS.items():
+            if not isinstance(dict(leaves(config, "."))[name], kind):
+                raise TypeError(f"{name} is of the wrong type")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
+        raise EmfaceError(f"{path} is damaged: {cause}") from error
     return config
 
 
 def write_run_config(run: Path, config: Mapping[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
+    text = json.dumps({"format_version": NEWEST["run"], **config}, indent=2)
     write_atomically(run / "config.json", text + "\n")
 
 
-def first_difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
-    """Words for the first field of `wanted` that `stored` has otherwise."""
-    old = dict(leaves(json.loads(json.dumps(stored)), "."))
-    for name, value in leaves(json.loads(json.dumps(wanted)), "."):
-        if old.get(name) != value:
-            return f"{name} is {old.get(name)!r} there and {value!r} here"
-    return None
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, str]:
+    """For each field of `wanted` that `stored` has otherwise, words that say so."""
+    old, new = (dict(leaves(json.loads(json.dumps(tree)), ".")) for tree in (stored, wanted))
+    return {
+        name: f"{name} is {old.get(name)!r} there and {value!r} here"
+        for name, value in new.items()
+        if old.get(name) != value
+    }

@@ -1,23 +1,29 @@
 """Finding a model by its name, its run's folder or its file."""
 
+import json
 import os
 from pathlib import Path
 
 from emface_jax.errors import EmfaceError
 from emface_jax.spec import ModelSpec, parse_spec
-from emface_jax.storage.weights import Model, load_weights
+from emface_jax.storage.versions import upgraded
+from emface_jax.storage.weights import Model, load_weights, require_finite
 
 ModelSource = str | os.PathLike[str]
 
-BUNDLED = "emface_small"
-BUNDLED_WEIGHTS = Path(__file__).parents[1] / "bundled" / f"{BUNDLED}.safetensors"
-NAMES = (BUNDLED, "eresfd")
+QUICKEST, MOST_ACCURATE = "emface_small", "emface_small"
+BUNDLED = (QUICKEST, MOST_ACCURATE)
+BUNDLED_DIR = Path(__file__).parents[1] / "bundled"  # with a folder for each model
+MANIFEST = "manifest.json"
+NAMES = (*BUNDLED, "eresfd")
 
 
 def locate(source: ModelSource) -> Path:
-    """A model's weights file or run folder. Naming `eresfd` fetches it on first use."""
-    if source == BUNDLED:
-        return BUNDLED_WEIGHTS
+    """A model's weights file or folder. Naming `eresfd` fetches it on first use."""
+    if not isinstance(source, str | os.PathLike):
+        raise EmfaceError(f"expected a model's name or path, not {type(source).__name__}")
+    if source in BUNDLED:
+        return BUNDLED_DIR / source
     if source == "eresfd":
         from emface_jax.storage.authors import released_eresfd
 
@@ -32,13 +38,30 @@ def locate(source: ModelSource) -> Path:
 def load_model(source: ModelSource) -> Model:
     """Load a model. A run gives its newest weights, or their average if it keeps one."""
     path = locate(source)
-    if not path.is_dir():
-        return load_weights(path)
-    from emface_jax.storage.checkpoints import restore_checkpoint  # imports JAX
-    from emface_jax.storage.runs import read_run_config
+    if source in BUNDLED:
+        return _load_bundled(path)
+    return load_run(path) if path.is_dir() else load_weights(path)
 
-    spec = parse_spec(ModelSpec, read_run_config(path))
-    tree = restore_checkpoint(path)
+
+def _load_bundled(folder: Path) -> Model:
+    manifest = upgraded("manifest", json.loads((folder / MANIFEST).read_bytes()), folder)
+    model = load_weights(folder / manifest["weights"])
+    model.graphs.update({kind: folder / name for kind, name in manifest["graphs"].items()})
+    return model
+
+
+def load_run(run: Path, step: int | None = None) -> Model:
+    """A run's model at the checkpoint of `step`, or at its newest."""
+    from emface_jax.storage.checkpoints import restore_checkpoint  # imports JAX
+    from emface_jax.storage.runs import is_solo_step, read_run_config
+
+    config = read_run_config(run)
+    spec = parse_spec(ModelSpec, config)
+    tree = restore_checkpoint(run, step)
     if tree is None:
-        raise EmfaceError(f"{path} has no checkpoint yet")
-    return Model(spec, tree.get("average", tree["variables"]))
+        raise EmfaceError(f"{run} has no checkpoint yet")
+    solo = spec.detect.branch and is_solo_step(config["train"], int(tree["step"]) - 1)
+    variables = tree.get("average", tree["variables"])
+    model = Model(spec, variables, config["terms"], (spec.detect.branch,) if solo else None)
+    require_finite(model, run)
+    return model

@@ -15,6 +15,7 @@ POSITIVE_IOU = 0.35
 FALLBACK_IOU = 0.1
 AVERAGE_QUOTA = 0
 CHUNK = 16  # faces compared with the anchors at once; this bounds the memory
+_GROUPS = 6
 
 _Carry = TypeVar("_Carry")
 
@@ -102,3 +103,20 @@ def match(
 
     owner = jnp.where(owner >= 0, owner, over_chunks(stage_two, unclaimed).face)
     return jnp.where((owner < 0) & ignored, IGNORED, owner)
+
+
+def match_batch(
+    anchors: jax.Array, faces: tuple[jax.Array, jax.Array, jax.Array], quota: int, together: bool
+) -> jax.Array:
+    """`match` for a batch's boxes, `present` and `ignore`, one image at a time or `together`.
+
+    Images that are matched together all take as long as the most crowded one, so they go in groups
+    of like crowds.
+    """
+    if not together:
+        return lax.map(lambda one: match(anchors, *one, quota), faces)
+    order = jnp.argsort(faces[1].sum(axis=1))
+    by_crowd = tuple(values[order] for values in faces)
+    group = max(1, len(order) // _GROUPS)
+    owners = lax.map(lambda one: match(anchors, *one, quota), by_crowd, batch_size=group)
+    return owners[jnp.argsort(order)]

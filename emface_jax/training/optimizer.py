@@ -13,7 +13,7 @@ def learning_rate(train: ConfigDict, step: int) -> float:
     """The rate for the update that follows `step` finished ones."""
     rate = train.learning_rate * 0.1 ** sum(step >= drop * train.steps for drop in train.drops)
     if train.warmup:
-        rate *= min(1.0, (step + 1) / (train.warmup * train.steps))
+        rate *= min(1.0, (step + 1) / max(train.warmup * train.steps, train.least_warmup_steps))
     if train.cooldown:
         rate *= min(1.0, (train.steps - step) / (train.cooldown * train.steps))
     return rate
@@ -48,7 +48,9 @@ def _kernels(params: Any) -> Any:
 def _matrices(params: Any) -> Any:
     """Muon orthogonalises the hidden layers' kernels. Adam takes the heads and all else."""
     as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
-    return jax.tree.map_with_path(
-        lambda path, leaf: as_matrix if leaf.ndim == 4 and "head" not in path[0].key else None,
-        params,
-    )
+
+    def dimensions(path: Any, leaf: Any) -> Any:
+        in_head = any(key.key.startswith("head") for key in path)
+        return as_matrix if leaf.ndim == 4 and not in_head else None
+
+    return jax.tree.map_with_path(dimensions, params)

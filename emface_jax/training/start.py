@@ -8,26 +8,37 @@ from ml_collections import ConfigDict
 
 from emface_jax.errors import EmfaceError, first_line
 from emface_jax.models.layers import Variables, is_under
-from emface_jax.models.network import init_variables
+from emface_jax.models.network import init_variables, require_fit, variable_shapes
 from emface_jax.models.torch_names import imagenet_table, take_tensors
 from emface_jax.spec import NetworkSpec
-from emface_jax.storage.runs import first_difference
-from emface_jax.storage.zoo import load_model
+from emface_jax.storage.runs import differences
+from emface_jax.storage.weights import Model
 from emface_jax.trees import leaves, nest
 
 
-def starting_variables(spec: NetworkSpec, train: ConfigDict) -> Variables:
+def starting_variables(spec: NetworkSpec, train: ConfigDict, origin: Model | None) -> Variables:
     """Those of `train.init_from`, or else fresh ones with the backbone's ImageNet weights."""
-    if train.init_from:
-        model = load_model(train.init_from)
-        stored, wanted = ({"model": dataclasses.asdict(s)} for s in (model.spec.model, spec))
-        if difference := first_difference(stored, wanted):
-            raise EmfaceError(f"{train.init_from} holds another network: {difference}")
-        return model.variables
+    if origin:
+        return _taken_over(spec, train, origin)
     variables = init_variables(spec, train.seed)
     if train.backbone_weights:
         return with_imagenet(spec, variables, train.backbone_weights, train.backbone_stages)
     return variables
+
+
+def _taken_over(spec: NetworkSpec, train: ConfigDict, origin: Model) -> Variables:
+    """A model's variables, with the landmark heads added or dropped as `spec` asks."""
+    theirs = origin.spec.model
+    require_fit(theirs, origin.variables)
+    stored, wanted = (
+        {"model": dataclasses.asdict(s)} for s in (theirs.with_landmarks(spec.head.landmarks), spec)
+    )
+    for difference in differences(stored, wanted).values():
+        raise EmfaceError(f"{train.init_from} holds another network: {difference}")
+    given = dict(leaves(origin.variables, "/"))
+    adds_heads = spec.head.landmarks and not theirs.head.landmarks
+    fresh = init_variables(spec, train.seed) if adds_heads else variable_shapes(spec)
+    return nest({name: given.get(name, values) for name, values in leaves(fresh, "/")})
 
 
 def with_imagenet(spec: NetworkSpec, variables: Variables, source: str, stages: int) -> Variables:

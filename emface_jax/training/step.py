@@ -1,8 +1,8 @@
-"""One training step on every device, with matching and the loss compiled inside."""
+"""One training step on every device, with its objective compiled inside."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,11 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import lax
 
-from emface_jax.anchors import anchor_boxes
 from emface_jax.errors import EmfaceError, require_choice
 from emface_jax.models.layers import Mode, Variables, compute_dtype, is_under
-from emface_jax.models.network import Network, normalise
+from emface_jax.models.network import Network, Outputs, normalise
 from emface_jax.spec import NetworkSpec
 from emface_jax.training.losses import LOSSES
-from emface_jax.training.matching import match
 from emface_jax.training.optimizer import make_optimizer
 
 AXIS = "devices"
@@ -27,11 +25,28 @@ Arrays = dict[str, Any]
 Step = Callable[[State, Arrays, Arrays], tuple[State, Arrays]]
 
 
+class Objective(NamedTuple):
+    """What a step lowers.
+
+    `sums(outputs, batch, progress, constants)` gives `positives`, and loss terms that are summed
+    over the batch. The step adds up the terms, and divides by the global batch's positives.
+    """
+
+    sums: Callable[[Outputs, Arrays, jax.Array, Any], Arrays]
+    constants: Any = None  # arrays that stay on the devices, such as a teacher's weights
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 @dataclass(frozen=True)
 class Recipe:
     """The fields of `config.train` that the compiled step depends on."""
 
     loss: str
+    landmark_weight: float
+    background_weight: float
     anchor_quota: int
     optimizer: str
     weight_decay: float
@@ -77,9 +92,9 @@ def shard(batch: Arrays, accumulation: int) -> Arrays:
     return {name: values.reshape(*leading, *values.shape[1:]) for name, values in batch.items()}
 
 
-def controls(step: int, rate: float, stop: bool = False) -> Arrays:
+def controls(step: int, rate: float, stop: bool = False, progress: float = 0) -> Arrays:
     """What the host tells each of its devices. One host's `stop` reaches all in the metrics."""
-    values = {"step": step, "rate": rate, "stop": stop}
+    values = {"step": step, "rate": rate, "stop": stop, "progress": progress}
     return {k: np.full(jax.local_device_count(), v, np.float32) for k, v in values.items()}
 
 
@@ -87,48 +102,28 @@ def _merge(params: Arrays, changed: Arrays) -> Arrays:
     return unflatten_dict(flatten_dict(params) | flatten_dict(changed))
 
 
-def batch_loss(
-    spec: NetworkSpec, recipe: Recipe, offsets: jax.Array, logits: jax.Array, batch: Arrays
-) -> Arrays:
-    """Match a batch's faces, and sum both loss terms and the positives over its images."""
-    anchors = jnp.asarray(anchor_boxes(spec.anchors, *batch["image"].shape[1:3]))
-
-    def assign(faces: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        owner = match(anchors, *faces, recipe.anchor_quota)
-        return jnp.where(owner[:, None] >= 0, faces[0][owner], anchors), owner
-
-    faces = batch["boxes"], batch["present"], batch["ignore"]
-    # In turn, each image costs only its own faces; an accelerator gains more from width.
-    on_cpu = jax.default_backend() == "cpu"
-    targets, owner = lax.map(assign, faces) if on_cpu else jax.vmap(assign)(faces)
-    classes, boxes = jax.vmap(LOSSES[recipe.loss], (0, 0, None, 0, 0))(
-        offsets, logits, anchors, targets, owner
-    )
-    positives = (owner >= 0).sum(dtype=jnp.float32)
-    return {"class_loss": classes.sum(), "box_loss": boxes.sum(), "positives": positives}
-
-
-def make_step(spec: NetworkSpec, recipe: Recipe, branch: int) -> Step:
+def make_step(spec: NetworkSpec, recipe: Recipe, branch: int, objective: Objective) -> Step:
     """The pmapped `(state, shard(batch), controls(...)) -> (state, metrics)`."""
     mode = Mode(not recipe.freeze_norm, recipe.frozen, AXIS, compute_dtype(recipe.precision))
     network = Network(spec, mode, branch)
     optimizer = recipe.transformation()
 
-    def step(state: State, batch: Arrays, control: Arrays) -> tuple[State, Arrays]:
+    def step(state: State, batch: Arrays, control: Arrays, constants: Any) -> tuple[State, Arrays]:
         params = state["variables"]["params"]
         trainable = recipe.trainable(params)
 
-        def objective(trainable: Arrays, stats: Arrays, part: Arrays) -> tuple[jax.Array, Any]:
-            (offsets, logits), changed = network.apply(
+        def loss(trainable: Arrays, stats: Arrays, part: Arrays) -> tuple[jax.Array, Any]:
+            outputs, changed = network.apply(
                 {"params": _merge(params, trainable), "batch_stats": stats},
                 normalise(spec, part["image"]),
                 mutable=["batch_stats"],
             )
-            sums = batch_loss(spec, recipe, offsets, logits, part)
-            return sums["class_loss"] + sums["box_loss"], (changed["batch_stats"], sums)
+            sums = objective.sums(outputs, part, control["progress"], constants)
+            total: Any = sum(value for name, value in sums.items() if name != "positives")
+            return total, (changed["batch_stats"], sums)
 
         def backward(stats: Arrays, part: Arrays) -> tuple[Arrays, Any]:
-            grads, (stats, sums) = jax.grad(objective, has_aux=True)(trainable, stats, part)
+            grads, (stats, sums) = jax.grad(loss, has_aux=True)(trainable, stats, part)
             return stats, (grads, sums)
 
         def accumulate(carry: Any, part: Arrays) -> tuple[Any, None]:
@@ -142,7 +137,7 @@ def make_step(spec: NetworkSpec, recipe: Recipe, branch: int) -> Step:
         else:
             zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(backward, stats, first)[1])
             # Inside a loop, XLA's CPU convolutions are some fifty times slower.
-            unroll = jax.default_backend() == "cpu"
+            unroll = not on_accelerator()
             (stats, totals), _ = lax.scan(accumulate, (stats, zeros), batch, unroll=unroll)
 
         grads, sums = lax.psum(totals, AXIS)
@@ -156,10 +151,12 @@ def make_step(spec: NetworkSpec, recipe: Recipe, branch: int) -> Step:
             decay = jnp.minimum(recipe.average_decay, control["step"] / (control["step"] + 9))
             new_state["average"] = optax.incremental_update(variables, state["average"], 1 - decay)
         return new_state, terms | {
-            "loss": terms["class_loss"] + terms["box_loss"],
+            "loss": sum(terms.values()),
             "positives": positives,
             "gradient_norm": optax.tree.norm(grads),
             "stop": lax.pmax(control["stop"], AXIS),
         }
 
-    return jax.pmap(step, AXIS, in_axes=(None, 0, 0), out_axes=None, donate_argnums=0)
+    mapped = jax.pmap(step, AXIS, in_axes=(None, 0, 0, None), out_axes=None, donate_argnums=0)
+    constants = objective.constants and replicate(objective.constants)
+    return lambda state, batch, control: mapped(state, batch, control, constants)

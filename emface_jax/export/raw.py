@@ -1,6 +1,5 @@
-"""A model as an ONNX file."""
+"""The network alone as an ONNX graph: from pixels to values for each anchor."""
 
-import dataclasses
 import json
 from collections.abc import Callable
 from typing import Any
@@ -11,22 +10,23 @@ from onnx import TensorProto, helper
 
 from emface_jax.export.graph import Graph
 from emface_jax.export.translate import Translator
-from emface_jax.models.network import predict
+from emface_jax.models.network import predict, require_fit
 from emface_jax.storage.weights import Model
 from emface_jax.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_RAW_OUTPUTS = {"offsets": 4, "scores": 1, "landmarks": 10}
 _OPSET, _IR_VERSION = 18, 8
 _TRACED_SHAPE = (1, 320, 448, 3)  # no size from it reaches the graph
 
 
-def export_onnx(model: Model, *, fold: bool = True, half: bool = False) -> bytes:
+def export_raw(model: Model, *, fold: bool = True, half: bool = False) -> bytes:
     """The graph of `predict`, for any batch, height and width. `half` stores kernels as float16."""
-    header = {"format_version": FORMAT_VERSION, "terms": model.terms}
+    require_fit(model.spec.model, model.variables)
     return trace_onnx(
         lambda variables, pixels: predict(model.spec, variables, pixels),
         model.variables,
-        json.dumps(header | dataclasses.asdict(model.spec)),
+        json.dumps({"format_version": FORMAT_VERSION, **model.header()}),
         fold=fold,
         half=half,
     )
@@ -43,7 +43,7 @@ def trace_onnx(
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
         results = translator.run(jaxpr, *weights, translator.image_input("images"))
     outputs = []
-    for (name, width), value in zip({"offsets": 4, "scores": 1}.items(), results, strict=True):
+    for (name, width), value in zip(_RAW_OUTPUTS.items(), results, strict=False):
         graph.node("Identity", value, name=name)
         shape: list[str | int] = ["batch", width, "anchors"]
         outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))

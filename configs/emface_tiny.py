@@ -1,0 +1,32 @@
+"""The quickest bundled model: a light EMface that learns from `emface_small`, on one GPU.
+
+    python train.py --config=configs/emface_tiny.py
+
+docs/model-card.md gives its scores.
+"""
+
+from ml_collections import ConfigDict
+
+from emface_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    return load_config(
+        "emface_small",
+        {
+            "model.backbone.stem": "direct",
+            "model.backbone.stem_width": 32,
+            "model.backbone.depths": (0, 2, 2, 2, 1),
+            "model.backbone.widths": (32, 48, 80, 96, 96),
+            "model.neck.finest_stride": 8,
+            # With no mean to subtract, the first convolution takes an image's bytes as they are.
+            "model.mean": (0.0, 0.0, 0.0),
+            "model.std": (128.0, 128.0, 128.0),
+            "train.steps": 20_000,
+            "train.backbone_weights": "",
+            "train.teacher": "emface_small",
+            "train.frozen": (),
+            "train.learning_rate": 3e-3,
+            "train.weight_decay": 0.04,
+        },
+    )
