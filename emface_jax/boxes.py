@@ -6,7 +6,7 @@ Array = Any  # a NumPy or a JAX array: naming the second would import JAX
 
 CENTRE_VARIANCE = 0.1
 SIZE_VARIANCE = 0.2
-_MAX_LOG_GROWTH = 8.0  # keeps exp() finite on an untrained network's offsets
+MAX_LOG_GROWTH = 8.0  # keeps exp() finite on an untrained network's offsets
 _TINY = 1e-9
 
 
@@ -88,5 +88,5 @@ def decode(offsets: Array, anchors: Array) -> Array:
     """The inverse of `encode`."""
     xp = offsets.__array_namespace__()
     size = sides(anchors)
-    growth = xp.exp(xp.minimum(SIZE_VARIANCE * offsets[..., 2:], _MAX_LOG_GROWTH))
+    growth = xp.exp(xp.minimum(SIZE_VARIANCE * offsets[..., 2:], MAX_LOG_GROWTH))
     return from_centres(centres(anchors) + CENTRE_VARIANCE * offsets[..., :2] * size, size * growth)

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from emface_jax.errors import EmfaceError, first_line
 from emface_jax.trees import leaves
 
+_BASE = "emface_r50"
 _PACKAGE = Path(__file__).parent
 # A wheel holds the configs inside the package; a clone holds them beside it.
 CONFIG_DIR = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
@@ -28,12 +29,29 @@ def load_config(source: str | Path, changes: Mapping[str, Any] | None = None) ->
     if not path.is_file():
         raise EmfaceError(f"no config {source}: give a file, or one of {', '.join(config_names())}")
     try:
-        config = runpy.run_path(str(path))["get_config"]().lock()
+        config = _run(path)
+        if path.parent != CONFIG_DIR:
+            _fill_in(config, _run(CONFIG_DIR / f"{_BASE}.py"))
+        config.lock()
     except (AttributeError, KeyError, NameError, SyntaxError, TypeError) as error:
         raise EmfaceError(f"{path}: get_config() failed: {first_line(error)}") from error
     for name, value in (changes or {}).items():
         set_field(config, name, value)
     return config
+
+
+def _run(path: Path) -> ConfigDict:
+    return runpy.run_path(str(path))["get_config"]()
+
+
+def _fill_in(config: ConfigDict, base: ConfigDict) -> None:
+    """A user's config needs to state only the fields that it cares about."""
+    with config.unlocked():
+        for name, value in base.items():
+            if name not in config:
+                config[name] = value
+            elif isinstance(value, ConfigDict):
+                _fill_in(config[name], value)
 
 
 def set_field(config: ConfigDict, name: str, value: Any) -> None:

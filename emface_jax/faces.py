@@ -13,7 +13,7 @@ import numpy as np
 from emface_jax.boxes import area, centres, clip, from_centres, sides
 
 LANDMARKS = 5  # the left and right eye as seen upright, the nose, the mouth's left and right corner
-_MIRRORED_ORDER = [1, 0, 2, 4, 3]
+MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 class _Rows:
@@ -45,7 +45,7 @@ class _Rows:
         points = (self.landmarks @ linear.T + shift).astype(np.float32)
         mirrored = linear[0, 0] * linear[1, 1] < linear[0, 1] * linear[1, 0]
         return self.replace(
-            boxes=boxes, landmarks=points[:, _MIRRORED_ORDER] if mirrored else points
+            boxes=boxes, landmarks=points[:, MIRRORED_ORDER] if mirrored else points
         )
 
     def clipped(self, height: float, width: float) -> Self:

@@ -10,11 +10,22 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from emface_jax.errors import EmfaceError, require_choice
+from emface_jax.parts import is_own
 
 PROTOCOLS = ("pyramid", "original", "640", "multiscale")
 ALL_BRANCHES = 0
 
 _Spec = TypeVar("_Spec")
+
+
+def _require_above(name: str, limit: int, *values: float) -> None:
+    if not all(isinstance(value, int | float) and value > limit for value in values):
+        raise EmfaceError(f"{name} must be above {limit}")
+
+
+def _require_kind(part: str, kind: str, kinds: tuple[str, ...]) -> None:
+    if not is_own(kind):
+        require_choice(f"model.{part}.kind", kind, kinds)
 
 
 @dataclass(frozen=True)
@@ -26,10 +37,13 @@ class BackboneSpec:
     widths: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        require_choice("model.backbone.kind", self.kind, ("bottleneck", "basic", "eresnet", "vgg"))
+        _require_kind("backbone", self.kind, ("bottleneck", "basic", "eresnet", "vgg"))
         require_choice("model.backbone.stem", self.stem, ("resnet", "eresnet", "direct"))
         if len(self.depths) != len(self.widths):
             raise EmfaceError("model.backbone.depths and widths need one entry for each stage")
+        _require_above("model.backbone.widths and stem_width", 0, self.stem_width, *self.widths)
+        _require_above("model.backbone.depths", 0, *self.depths[1:])
+        _require_above("model.backbone.depths", -1, *self.depths[:1])
 
 
 @dataclass(frozen=True)
@@ -41,14 +55,16 @@ class NeckSpec:
     extra_levels: int
     p6_from: str
     cut: int
-    finest_stride: int
+    finest_stride: int = 4
 
     def __post_init__(self) -> None:
-        strides = (4, 8) if self.kind == "fpn" else (4,)
+        strides = (4,) if self.kind == "sepfpn" else (4, 8)
         require_choice("model.neck.finest_stride", self.finest_stride, strides)
-        require_choice("model.neck.kind", self.kind, ("fpn", "sepfpn"))
+        _require_kind("neck", self.kind, ("fpn", "sepfpn"))
         require_choice("model.neck.upsample", self.upsample, ("bilinear", "nearest"))
         require_choice("model.neck.p6_from", self.p6_from, ("p5", "c5"))
+        _require_above("model.neck.width", 0, self.width)
+        _require_above("model.neck.extra_levels", -1, self.extra_levels)
 
 
 @dataclass(frozen=True)
@@ -60,9 +76,10 @@ class ContextSpec:
     form: str
 
     def __post_init__(self) -> None:
-        require_choice("model.context.kind", self.kind, ("rfp", "cascade", "none"))
+        _require_kind("context", self.kind, ("rfp", "cascade", "none"))
         require_choice("model.context.merge", self.merge, ("mean", "sum", "concat"))
         require_choice("model.context.form", self.form, ("released", "text"))
+        _require_above("model.context.rates", 0, *self.rates or (0,))
 
 
 @dataclass(frozen=True)
@@ -71,11 +88,14 @@ class HeadSpec:
     shared: bool
     max_out: bool
     prior: float
-    landmarks: bool
+    landmarks: bool = False
 
     def __post_init__(self) -> None:
         if self.shared and self.max_out:
             raise EmfaceError("model.head.max_out needs a head for each level; unset head.shared")
+        require_choice("model.head.kernel", self.kernel, (1, 3, 5, 7))
+        if not 0 < self.prior < 1:
+            raise EmfaceError("model.head.prior must lie between 0 and 1")
 
 
 @dataclass(frozen=True)
@@ -95,11 +115,20 @@ class NetworkSpec:
     std: tuple[float, float, float]
 
     def __post_init__(self) -> None:
+        _require_above(
+            "model.anchors and model.std", 0, *self.anchors.sizes, *self.anchors.shape, *self.std
+        )
+        if (len(self.mean), len(self.std), len(self.anchors.shape)) != (3, 3, 2):
+            raise EmfaceError("model.mean and model.std take three values, and anchors.shape two")
         levels = len(self.backbone.depths) + self.neck.extra_levels
         if self.backbone.kind == "vgg":
             levels -= 1
         if levels != len(self.anchors.sizes):
             raise EmfaceError(f"model.anchors.sizes needs one size for each of {levels} levels")
+
+    @property
+    def has_own_parts(self) -> bool:
+        return any(is_own(part.kind) for part in (self.backbone, self.neck, self.context))
 
     def with_landmarks(self, landmarks: bool) -> "NetworkSpec":
         return dataclasses.replace(self, head=dataclasses.replace(self.head, landmarks=landmarks))
@@ -123,6 +152,11 @@ class DetectSpec:
         require_choice("detect.pass_step", self.pass_step, (2, 4, 8))
         if self.pass_fit < 1:
             raise EmfaceError("detect.pass_fit must be at least 1")
+        for name in "threshold", "benchmark_threshold", "anonymize_threshold", "nms_iou":
+            if not 0 <= vars(self)[name] <= 1:
+                raise EmfaceError(f"detect.{name} must be from 0 to 1")
+        if len(self.pass_faces) != 2 or not 0 <= self.pass_faces[0] < self.pass_faces[1]:
+            raise EmfaceError("detect.pass_faces must be two sizes, the smaller one first")
 
 
 @dataclass(frozen=True)
@@ -147,6 +181,8 @@ def parse_spec(kind: type[_Spec], values: Mapping[str, Any]) -> _Spec:
     """Build a spec from a config or from its JSON."""
     fields = {}
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        if field.name not in values and field.default is not dataclasses.MISSING:
+            continue
         value = values[field.name]
         if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
             value = parse_spec(field.type, value)

@@ -1,6 +1,8 @@
 import functools
+import hashlib
 import http.server
 import os
+import shutil
 import threading
 from pathlib import Path
 
@@ -32,6 +34,12 @@ def shared():
     if not os.environ.get("EMFACE_TEST_DATA"):
         pytest.skip("EMFACE_TEST_DATA is unset")
     return Path(os.environ["EMFACE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A copy of the files that release 0.1 wrote."""
+    return shutil.copytree(Path(__file__).parent / "stored/version1", tmp_path / "version1")
 
 
 @pytest.fixture(scope="session")
@@ -72,17 +80,21 @@ def refused(emface):
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        name, server = self.path[1:], self.server
-        server.requests.append((name, self.headers["Range"]))
-        if name not in server.files:
+    def do_HEAD(self):
+        name = self.path.rpartition("/")[2]
+        if name not in self.server.files:
             return self.send_error(404)
-        start = int((self.headers["Range"] or "bytes=0-")[6:-1]) if server.ranges else 0
-        body = server.files[name][start:]
-        self.send_response(206 if start else 200)
+        body = self.server.files[name]
+        self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')  # as the hub answers
+        self.send_header("X-Repo-Commit", self.path.split("/")[-3:][0])
         self.end_headers()
-        self.wfile.write(body[: server.cut_after])
+        return body
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        self.wfile.write((self.do_HEAD() or b"")[: self.server.cut_after])
 
     def log_message(self, *_):
         pass
@@ -93,7 +105,7 @@ def server(monkeypatch):
     """A loopback web server for the bytes in `server.files`."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), _Handler) as web:
-        web.files, web.requests, web.cut_after, web.ranges = {}, [], None, True
+        web.files, web.requests, web.cut_after = {}, [], None
         web.url = f"http://127.0.0.1:{web.server_port}"
         threading.Thread(target=functools.partial(web.serve_forever, 0.01), daemon=True).start()
         yield web

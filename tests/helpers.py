@@ -2,22 +2,29 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 
+import cv2
 import jax
 import numpy as np
+import onnxruntime
+import pytest
 
 from emface_jax.boxes import iou
 from emface_jax.config import load_config
+from emface_jax.evaluation.predictions import file_names, format_prediction
 from emface_jax.models.network import variable_shapes
 from emface_jax.spec import ModelSpec, parse_spec
 from emface_jax.storage.weights import Model
 
 ROOT = Path(__file__).parents[1]
 FACE = np.array([178, 55, 272, 175], np.float32)  # in the `photo` fixture
+LANDMARKS = np.array([[203, 102], [247, 104], [224, 127], [203, 142], [245, 144]], np.float32)
 
 # A network and a run that are as small as the trainer allows.
 TINY = {
@@ -108,6 +115,39 @@ def assert_same_faces(found, expected, least_iou):
 
 def assert_trees_close(a, b, **tolerance):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, **tolerance), a, b)
+
+
+def run_raw(graph, image):
+    options = onnxruntime.SessionOptions()  # as written: fused int8 kernels differ by processor
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(graph, options).run(None, {"images": image[None]})
+
+
+def write_predictions(folder, found, images):
+    for image, name in file_names(images).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(format_prediction(image, found[image]))
+
+
+def crowd(photo, rows, columns, side):
+    """A grid of one face, and its boxes."""
+    cell = cv2.resize(photo[15:215, 125:325], (side, side), interpolation=cv2.INTER_AREA)
+    corners = [[x, y, x, y] for y in range(rows) for x in range(columns)]
+    boxes = (FACE - [125, 15, 125, 15]) * side / 200 + np.multiply(corners, side)
+    return np.tile(cell, (rows, columns, 1)), boxes
+
+
+def page_in_a_browser(path):
+    """The page's HTML as headless Chromium holds it after loading."""
+    browser = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [browser, *flags.split(), f"--user-data-dir={profile}", path.as_uri()]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=120, check=True
+        ).stdout
 
 
 def json_lines(text):

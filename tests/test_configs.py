@@ -13,8 +13,10 @@ from emface_jax.config import CONFIG_DIR, config_names, load_config
 from emface_jax.export.raw import export_raw
 from emface_jax.models.network import predict
 from emface_jax.spec import ModelSpec, parse_spec
+from emface_jax.storage.runs import differences
 from emface_jax.storage.weights import Model
 from emface_jax.training import step
+from emface_jax.training.objective import from_labels
 from emface_jax.training.optimizer import learning_rate
 
 
@@ -28,7 +30,9 @@ def shrunk(name):
     return config
 
 
-make_step = functools.cache(step.make_step)  # some configs differ only at inference
+@functools.cache  # some configs differ only at inference
+def make_step(network, recipe):
+    return step.make_step(network, recipe, 0, from_labels(network, recipe))
 
 
 @pytest.mark.parametrize("name", config_names())
@@ -42,14 +46,16 @@ def test_a_config_trains_detects_and_exports(name):
         "boxes": np.float32([[[4, 4, 20, 24]]] * 2),
         "present": np.ones((2, 1), bool),
         "ignore": np.zeros((2, 1), bool),
+        "background": np.zeros(2, bool),
+        "landmarks": np.full((2, 1, 5, 2), 9, np.float32),
     }
-    update = make_step(spec.model, recipe, 0)
+    update = make_step(spec.model, recipe)
     state, metrics = update(
         step.init_state(before, recipe), step.shard(batch, 1), step.controls(0, 1e-3)
     )
     assert 0 < metrics["loss"] < np.inf and metrics["positives"] > 0
     model = Model(spec, jax.device_get(state["variables"]))
-    kernels = [v["params"]["neck"]["lateral0"]["kernel"] for v in (before, model.variables)]
+    kernels = [v["params"]["neck"]["lateral1"]["kernel"] for v in (before, model.variables)]
     assert not np.array_equal(*kernels)
 
     session = onnxruntime.InferenceSession(export_raw(model))
@@ -89,5 +95,21 @@ def test_the_papers_schedules(name, rates):
 
 def test_the_bundled_rate_is_constant_and_then_cools_down():
     train = load_config("emface_small", {"train.steps": 1000}).train
-    shares = [learning_rate(train, step) / train.learning_rate for step in (100, 500, 750, 999)]
-    assert shares == pytest.approx([1, 1, 0.5, 0.002])
+    shares = [learning_rate(train, step) / train.learning_rate for step in (100, 400, 700, 994)]
+    assert shares == pytest.approx([1, 1, 0.5, 0.01])
+
+
+def test_a_short_trial_still_warms_up():
+    train = load_config("emface_r50", {"train.steps": 12, "train.drops": ()}).train
+    assert learning_rate(train, 11) == pytest.approx(5e-3 * 12 / 500)
+
+
+def test_the_papers_config_differs_only_in_training_every_branch_to_the_end():
+    ours, papers = (load_config(name).to_dict() for name in ("emface_r50", "emface_r50_paper"))
+    assert list(differences(ours, papers)) == ["train.solo"] and papers["train"]["solo"] == 0
+
+
+def test_a_config_of_ones_own_needs_no_field_that_was_added_later(tmp_path):
+    lines = (CONFIG_DIR / "emface_r50.py").read_text().splitlines()
+    (tmp_path / "mine.py").write_text("\n".join(x for x in lines if '"teacher"' not in x))
+    assert load_config(tmp_path / "mine.py", {"train.teacher": "x"}).train.teacher == "x"

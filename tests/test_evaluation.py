@@ -1,15 +1,16 @@
 import json
+import re
 import shutil
 import tarfile
 
 import numpy as np
 import pytest
-from helpers import FACE, plain_iou, random_boxes
+from helpers import FACE, LANDMARKS, page_in_a_browser, plain_iou, random_boxes, write_predictions
 from PIL import Image
 
 from emface_jax import Faces
+from emface_jax.data.datasets import DataSource
 from emface_jax.evaluation.ap import precision_recall
-from emface_jax.evaluation.predictions import write_predictions
 
 
 def average_precision(found, truth, wanted):
@@ -104,13 +105,15 @@ def test_the_test_split_gives_a_submission(emface, photo, tmp_path, monkeypatch)
     assert (name, int(count)) == ("0_a", len(rows)) and plain_iou([x, y, x + w, y + h], FACE) > 0.7
 
 
-@pytest.mark.parametrize("twin", [True, False])
-def test_ufdd_is_scored_by_condition_with_and_without_distractors(emface, tmp_path, twin):
+@pytest.mark.parametrize(("twin", "inside"), [(True, ""), (False, "UFDD-annotationfile")])
+def test_ufdd_is_scored_by_condition_with_and_without_distractors(emface, tmp_path, twin, inside):
     labels = "rain/a.jpg\n1\n0.5 0.5 20 20 0 0 0 1\nhaze/b.jpg\n2\n0 0 20 20\n50 0 20 20\n"
-    (tmp_path / "UFDD_split").mkdir()
-    (tmp_path / "UFDD_split/UFDD_val_bbx_gt.txt").write_text(f"distractor/c.jpg\n0\n{labels}")
+    (tmp_path / inside / "UFDD_split").mkdir(parents=True)
+    (tmp_path / inside / "UFDD_split/UFDD_val_bbx_gt.txt").write_text(
+        f"distractor/c.jpg\n0\n{labels}"
+    )
     if twin:
-        (tmp_path / "UFDD_split/UFDD_val_bbx_gt-woDistractor.txt").write_text(labels)
+        (tmp_path / inside / "UFDD_split/UFDD_val_bbx_gt-woDistractor.txt").write_text(labels)
     scores = {"distractor/c.jpg": 0.9, "rain/a.jpg": 0.8, "haze/b.jpg": 0.7}
     found = {name: Faces(np.array([[0.0, 0, 20, 20]]), np.array([s])) for name, s in scores.items()}
     write_predictions(tmp_path / "p", found, found)
@@ -130,3 +133,87 @@ def test_a_folder_without_predictions_is_an_error(refused, tmp_path):
     assert "no prediction files" in refused(
         "evaluate", "--predictions", tmp_path, "--data_dir", tmp_path
     )
+
+
+@pytest.fixture
+def partial(tmp_path):
+    """A dataset of which only some images are at hand, with made-up conditions."""
+    rng, lines = np.random.default_rng(0), []
+    (tmp_path / "data/images").mkdir(parents=True)
+    for index, example in enumerate(DataSource(kind="drawn").open("val").listed[:24]):
+        name = f"<script>{index}.png"
+        lines += [name, str(len(example.boxes))]
+        for x, y, right, bottom in example.boxes:
+            blur, light, cover, pose = rng.integers([3, 2, 3, 2])
+            lines.append(f"{x} {y} {right - x} {bottom - y} {blur} 0 {light} 0 {cover} {pose}")
+        if index < 16:
+            shutil.copy(example.image(), tmp_path / "data/images" / name)
+    (tmp_path / "data/val.txt").write_text("\n".join(lines))
+    return tmp_path / "data"
+
+
+def test_models_and_their_own_predictions_score_alike_side_by_side(
+    emface, partial, stored, tmp_path
+):
+    models = [f"--model={stored / name}" for name in ("weights.safetensors", "run")]
+    alone = emface("evaluate", models[0], "--data_dir", partial, "--out", tmp_path / "one")[
+        1
+    ].split()[1]
+    saved = "--predictions", tmp_path / "one/predictions", "--data_dir", partial
+    assert emface("evaluate", *saved)[1].split()[1] == alone and float(alone) > 80
+    status, out, _ = emface("evaluate", *models, *saved, "--out", tmp_path / "all")
+    names, scores = (line.removeprefix("ap: ").split(" | ") for line in out.splitlines())
+    assert status == 0 and len(names) == 3 and scores[0] == scores[2] == alone
+    assert json.loads((tmp_path / "all/2/metrics.json").read_text())["model"] == names[1]
+
+
+def test_the_reports_recalls_agree_with_a_plain_count(emface, partial, tmp_path):
+    rng, examples = np.random.default_rng(1), DataSource(partial).open("val").listed
+    found = {}
+    for example in examples:
+        guesses = np.vstack(
+            [example.boxes + rng.normal(0, 4, example.boxes.shape), random_boxes(rng, 1)]
+        )
+        found[example.name] = Faces.joined([Faces(guesses, rng.random(len(guesses)))]).rounded()
+    write_predictions(tmp_path / "p", found, found)
+    emface("evaluate", "--predictions", tmp_path / "p", "--data_dir", partial, "--out", tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    rows = [re.findall("<td>(.*?)</td>", row) for row in re.findall("<tr>(.*?)</tr>", page)]
+    table = {cells[0]: cells[1:] for cells in rows if cells}
+    threshold, groups = float(table["Threshold"][0]), {}
+    for example in examples:
+        kept = [face.box for face in found[example.name] if face.score >= threshold]
+        for box, (blur, _, _, pose) in zip(example.boxes, example.labels.conditions, strict=True):
+            hit = any(plain_iou(box, other, extra=1) >= 0.5 for other in kept)
+            tests = {"All": True, "Blur: heavy": blur == 2, "Pose: typical": pose == 0}
+            for name, member in (tests | {"Height: 20 to 40": 20 <= box[3] - box[1] < 40}).items():
+                groups.setdefault(name, []).extend([hit] * int(member))
+    for name, hits in groups.items():
+        assert (
+            table[name] == [str(len(hits)), f"{100 * np.mean(hits):.2f}"] and 0 < np.mean(hits) < 1
+        )
+    shown = page_in_a_browser(tmp_path / "report.html")
+    assert "<script" not in shown and "&lt;script&gt;" in shown and shown.count("<figure>") > 3
+
+
+def test_one_image_of_the_wrong_size_does_not_end_the_scoring(emface, photo, tmp_path):
+    images = [
+        {"id": i, "file_name": f"{i}.png", "width": w, "height": 320}
+        for i, w in enumerate((448, 9))
+    ]
+    labels = [{"image_id": i, "bbox": [178, 55, 94, 120], "category_id": 1} for i in range(2)]
+    (tmp_path / "val.json").write_text(json.dumps({"images": images, "annotations": labels}))
+    for index in range(2):
+        Image.fromarray(photo).save(tmp_path / f"{index}.png")
+    status, out, messages = emface("evaluate", "--model=emface_small", "--data_dir", tmp_path)
+    assert (status, out) == (0, "ap: 50.00\n") and "warning: 1.png" in messages
+
+
+def test_the_report_gives_the_landmark_error_where_there_are_labels(emface, photo, tmp_path):
+    (tmp_path / "val/images").mkdir(parents=True)
+    Image.fromarray(photo).save(tmp_path / "val/images/a.png")
+    points = " ".join(f"{x} {y} 0" for x, y in LANDMARKS)
+    (tmp_path / "val/label.txt").write_text(f"# a.png\n178 55 94 120 {points} 1\n")
+    emface("evaluate", "--model=emface_small", "--data_dir", tmp_path, "--out", tmp_path)
+    error = re.search(r"between the eyes</td><td>([\d.]+)", (tmp_path / "report.html").read_text())
+    assert 0 < float(error[1]) < 0.15

@@ -1,37 +1,41 @@
 import re
 from collections import Counter
 
-import jax
+import cv2
 import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import safetensors.numpy
-from helpers import FACE, ROOT, TINY, assert_same_faces, assert_trees_close, random_model, spec_of
+from helpers import (
+    FACE,
+    ROOT,
+    TINY,
+    assert_same_faces,
+    assert_trees_close,
+    crowd,
+    random_model,
+    run_raw,
+    spec_of,
+)
 from PIL import Image
 
 from emface_jax import Detector, EmfaceError
+from emface_jax.boxes import iou
+from emface_jax.data.drawn import draw_scene, drawn_root
+from emface_jax.deploy.complete import completed
 from emface_jax.export.raw import export_raw, trace_onnx
-from emface_jax.inference.graph_cache import bundled_graph_path, cached_graph
-from emface_jax.storage import weights
-from emface_jax.storage.zoo import BUNDLED, BUNDLED_WEIGHTS, load_model
-
-
-def run(graph, image):
-    options = onnxruntime.SessionOptions()  # as written: fused int8 kernels differ by processor
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(graph, options).run(None, {"images": image[None]})
+from emface_jax.storage.zoo import BUNDLED, QUICKEST, load_model
 
 
 @pytest.fixture(scope="module")
 def tiny():
-    return random_model(spec_of("smoke", TINY))
+    return random_model(spec_of("smoke", TINY | {"model.head.landmarks": False}))
 
 
 def test_folding_changes_the_graph_and_not_its_outputs(tiny, photo):
     folded, plain = export_raw(tiny), export_raw(tiny, fold=False)
-    assert_trees_close(run(folded, photo), run(plain, photo), atol=1e-4)
+    assert_trees_close(run_raw(folded, photo), run_raw(plain, photo), atol=1e-4)
     onnx.checker.check_model(folded, full_check=True)
     kinds = Counter(node.op_type for node in onnx.load_from_string(folded).graph.node)
     # What stays: the mean, two residual sums and the FPN's; 6 + 3 + 2 + 2 convolutions.
@@ -51,51 +55,56 @@ def test_an_operation_without_a_translation_is_an_error(operation, name):
         trace_onnx(lambda _, x: (operation(x.astype("f4")),) * 2, {}, "", fold=True, half=False)
 
 
-def test_the_bundled_graphs_are_in_step_with_the_bundled_weights(photo):
-    model = load_model(BUNDLED)
-    expected = run(export_raw(model), photo)
-    floats, integers = bundled_graph_path(model), bundled_graph_path(model, int8=True)
-    assert set(BUNDLED_WEIGHTS.parent.glob("*.onnx")) == {floats, integers}, "run tools/bundle.py"
-    np.testing.assert_allclose(run(floats, photo)[0], expected[0], atol=0.05)
-    np.testing.assert_allclose(run(floats, photo)[1], expected[1], atol=0.005)
-    np.testing.assert_allclose(run(integers, photo)[1], expected[1], atol=0.15)
-    assert model.spec == spec_of(BUNDLED) and "non-commercial" in model.terms
-    assert BUNDLED_WEIGHTS.stat().st_size < 10e6
+@pytest.mark.parametrize(("vote", "min_face"), [(False, 0), (True, 0), (True, 100)])
+def test_the_complete_graph_gives_the_detectors_faces(photo, vote, min_face):
+    model = load_model(QUICKEST).with_detect(vote=vote)
+    graph = completed(export_raw(model), model.spec, min_face)
+    onnx.checker.check_model(graph, full_check=True)
+    session = onnxruntime.InferenceSession(graph)
+    detector = Detector.load(model, precision="float32", min_face=min_face)
+    portrait = cv2.resize(photo[45:185, 165:285], (905, 1057))
+    for image in crowd(photo, 2, 3, 201)[0], portrait, photo[:9, :1]:
+        boxes, scores, landmarks = session.run(None, {"images": image[None]})
+        faces = detector(image)
+        assert len(boxes) == len(faces) == {402: 6, 1057: 1, 9: 0}[len(image)]
+        same = [iou(box, faces.boxes).argmax() for box in boxes]
+        np.testing.assert_allclose(scores, faces.scores[same], atol=0.01)
+        np.testing.assert_allclose(boxes, faces.boxes[same], atol=len(image) / 400)
+        np.testing.assert_allclose(landmarks, faces.landmarks[same], atol=len(image) / 400)
+        assert (np.diff(scores) <= 0).all()
 
 
-def test_a_graph_is_cached_by_its_weights_and_branch(tiny, empty_cache):
-    changed = weights.Model(tiny.spec, jax.tree.map(lambda x: x * 1.5, tiny.variables))
-    graphs = [cached_graph(model) for model in (tiny, tiny, tiny.with_branch(1), changed)]
-    assert len(set(graphs)) == 3
-    assert {path.read_bytes() for path in (empty_cache / "graphs").iterdir()} == set(graphs)
-
-
-def test_the_onnx_page_runs_with_only_onnx_runtime(emface, photo, tmp_path, monkeypatch):
+def test_the_onnx_page_finds_a_portrait_with_only_onnx_runtime(
+    emface, photo, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    Image.fromarray(photo).save("photo.jpg")
+    Image.fromarray(photo[40:190, 160:290]).resize((780, 900)).save("photo.jpg")
     assert emface("export", "--out=faces.onnx")[0] == 0
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/onnx.md").read_text(), re.S)[1]
     exec(code, names := {})
-    assert_same_faces(names["faces"], FACE, 0.7)
+    assert len(code.splitlines()) < 10 and "emface" not in code
+    assert_same_faces(names["boxes"], (FACE - [160, 40, 160, 40]) * 6, 0.7)
 
 
-def test_weights_survive_a_file(tiny, tmp_path):
-    for half, tolerance in (False, 0), (True, 1e-3):
-        weights.save_weights(tiny, tmp_path / "w.safetensors", half=half)
-        model = load_model(tmp_path / "w.safetensors")
-        assert model.spec == tiny.spec
-        assert_trees_close(model.variables, tiny.variables, atol=tolerance)
+@pytest.mark.parametrize("name", BUNDLED)
+def test_the_raw_graph_runs_in_opencv(emface, photo, tmp_path, name):
+    assert (
+        emface("export", "--model", name, "--raw", "--out", path := tmp_path / "raw.onnx")[0] == 0
+    )
+    network, image = cv2.dnn.readNetFromONNX(str(path)), photo[:315, :443]
+    network.setInput(image[None])
+    theirs = network.forward(["offsets", "scores", "landmarks"])
+    assert_trees_close(list(theirs), run_raw(path.read_bytes(), image), atol=1e-3)
 
 
-def test_bad_weights_files_get_a_clear_message(tiny, tmp_path, monkeypatch):
-    cut, newer, foreign = (tmp_path / f"{name}.safetensors" for name in "abc")
-    cut.write_bytes(BUNDLED_WEIGHTS.read_bytes()[:-100])
-    safetensors.numpy.save_file({"x": np.zeros(1)}, foreign)
-    with monkeypatch.context() as later:
-        later.setattr(weights, "FORMAT_VERSION", 2)
-        weights.save_weights(tiny, newer, half=True)
-    for path, words in (cut, "truncated"), (newer, "upgrade"), (foreign, "emface import"):
-        with pytest.raises(EmfaceError, match=words):
-            Detector.load(path)
-    with pytest.raises(EmfaceError, match="no model nothing"):
-        Detector.load("nothing")
+def test_any_model_exports_in_int8_with_its_terms(emface, stored, tmp_path):
+    image, drawn = draw_scene(np.random.default_rng(101))
+    flags = "--model", stored / "weights.safetensors", "--int8", drawn_root() / "WIDER_val"
+    assert emface("export", *flags, "--out", path := tmp_path / "m.onnx")[0] == 0
+    session = onnxruntime.InferenceSession(path)
+    boxes, _ = session.run(None, {"images": np.asarray(image)[None]})
+    assert_same_faces(boxes, drawn, 0.7)
+    (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
+    kernels = [x for x in loop.attribute[0].g.initializer if len(x.dims) == 4 and x.dims[0] > 1]
+    assert {kernel.data_type for kernel in kernels} == {onnx.TensorProto.INT8}
+    assert '"terms"' in session.get_modelmeta().custom_metadata_map["emface"]

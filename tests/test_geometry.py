@@ -4,7 +4,9 @@ from helpers import plain_iou, random_boxes
 
 from emface_jax import Faces, boxes
 from emface_jax.anchors import anchor_boxes
-from emface_jax.inference.nms import suppress
+from emface_jax.faces import Labels, scaling
+from emface_jax.inference.decoding import in_core
+from emface_jax.inference.nms import overlapping_pairs, suppress
 from emface_jax.inference.tiles import TILE_SIDE, plan_tiles
 from emface_jax.spec import AnchorSpec
 
@@ -61,7 +63,7 @@ def plain_nms(faces, threshold):
 def test_nms_and_voting_agree_with_the_plain_loop(count, extent, threshold):
     rng = np.random.default_rng(count)
     scores = np.sort(rng.uniform(0.1, 1, count).round(2))[::-1].astype(np.float32)
-    faces = Faces(random_boxes(rng, count, extent), scores)
+    faces = Faces(random_boxes(rng, count, extent), scores, rng.normal(size=(count, 5, 2)))
     groups = plain_nms(faces, threshold)
     np.testing.assert_array_equal(suppress(faces, threshold).boxes, faces.boxes[list(groups)])
     means = [
@@ -69,6 +71,31 @@ def test_nms_and_voting_agree_with_the_plain_loop(count, extent, threshold):
     ]
     voted = suppress(faces, threshold, vote=True)
     np.testing.assert_allclose(voted.boxes, np.reshape(means, (-1, 4)), atol=1e-3)
+    means = [np.average(faces.landmarks[rows], 0, scores[rows]) for rows in groups.values()]
+    np.testing.assert_allclose(voted.landmarks, np.reshape(means, (-1, 5, 2)), atol=1e-3)
+
+
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.45])
+@pytest.mark.parametrize("seed", range(3))
+def test_overlapping_pairs_are_found_once_each_among_boxes_of_all_sizes(seed, threshold):
+    rng = np.random.default_rng(seed)
+    some = np.vstack([random_boxes(rng, 200, 300, side) for side in (4, 30, 400)]) - 50
+    some[:20] = some[:20].round(-1)  # some of no size, and some alike
+    expected = np.argwhere(np.triu(boxes.iou(some[:, None], some) > threshold, 1))
+    assert sorted(zip(*overlapping_pairs(some, threshold), strict=True)) == list(
+        map(tuple, expected)
+    )
+
+
+def test_a_record_follows_a_mirror_and_a_turn_by_hand():
+    points = np.float32([[[12, 24], [18, 24], [15, 30], [13, 36], [17, 36]]])
+    labels = Labels.of([10, 20, 20, 40]).replace(landmarks=points)
+    mirrored = labels.transformed(scaling(-1, 1, (100, 0)))
+    assert mirrored.boxes.tolist() == [[80, 20, 90, 40]]
+    assert mirrored.landmarks[0, :, 0].tolist() == [82, 88, 85, 83, 87]
+    turned = labels.transformed(np.array([[0, -1, 100], [1, 0, 0]]))
+    assert turned.boxes.tolist() == [[60, 10, 80, 20]]
+    assert turned.landmarks[0, :2].tolist() == [[76, 12], [76, 18]]
 
 
 def test_a_suppressed_box_suppresses_nothing():
@@ -85,10 +112,11 @@ def test_each_anchor_is_in_one_tile_with_room_around_it(seed):
     width = int(rng.integers(4_200_000, 7_000_000) // height)
     kept = []
     for tile in plan_tiles(SIX_LEVELS, height, width):
-        shape = tile.cut(np.empty((height, width, 0))).shape[:2]
+        piece = tile.cut(np.empty((height, width, 0)))
+        shape = piece.pixels.shape[:2]
         assert max(shape) <= TILE_SIDE
-        anchors, own = tile.place(anchor_boxes(SIX_LEVELS, *shape))
-        kept.append(anchors[own])
+        anchors = anchor_boxes(SIX_LEVELS, *shape)
+        kept.append(anchors[in_core(anchors, np.array(piece.core))] + tile.corner * 2)
         for span, length in zip(tile, (height, width), strict=True):
             assert span.start == 0 or span.core_start - span.start >= 256
             assert span.stop == length or span.stop - span.core_stop >= 256

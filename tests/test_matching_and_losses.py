@@ -7,8 +7,8 @@ from helpers import plain_iou, random_boxes
 from emface_jax.anchors import anchor_boxes
 from emface_jax.boxes import decode, encode
 from emface_jax.spec import AnchorSpec
-from emface_jax.training.losses import LOSSES
-from emface_jax.training.matching import BACKGROUND, IGNORED, match
+from emface_jax.training.losses import LOSSES, landmark_error
+from emface_jax.training.matching import BACKGROUND, IGNORED, match, match_batch
 
 ANCHORS = anchor_boxes(AnchorSpec((16, 32, 64), (1, 1.25)), 64, 64)
 compiled_match = jax.jit(match, static_argnums=4)
@@ -59,6 +59,26 @@ def test_matching_agrees_with_the_plain_version(count, quota):
 def test_a_shared_best_anchor_goes_to_the_higher_iou():
     faces = np.array([ANCHORS[50] + [1, 1, -1, -1], ANCHORS[50]])
     assert run_match(faces, np.zeros(2, bool), 0)[50] == 1
+
+
+def test_a_batch_is_matched_alike_one_by_one_and_together():
+    rng, counts = np.random.default_rng(0), [3, 40, 0, 17, 1, 5, 33, 2, 2, 9, 0, 20, 7]
+    faces = np.stack([(random_boxes(rng, 40, 50, 30) * 8).round() / 8 for _ in counts])
+    labels = faces, np.arange(40) < np.array(counts)[:, None], rng.random((len(counts), 40)) < 0.1
+    alone, together = (match_batch(jnp.asarray(ANCHORS), labels, 4, way) for way in (False, True))
+    np.testing.assert_array_equal(alone, together)
+    np.testing.assert_array_equal(together[3], plain_match(faces[3, :17], labels[2][3, :17], 4))
+
+
+def test_landmark_error_by_hand_and_without_labels():
+    faces = jnp.array([[0.0, 0, 50, 50], [0, 0, 50, 50], [0, 0, 10, 10]])
+    targets = np.tile(np.float32([3, 4]), (3, 5, 1))
+    targets[1] = np.nan
+    error, slope = jax.vmap(jax.value_and_grad(landmark_error))(
+        jnp.zeros((3, 5, 2)), targets, faces
+    )
+    np.testing.assert_allclose(error, [0.1, 0, 0], atol=0.005)  # unlabelled, and too small
+    assert (slope[0] < 0).all() and not slope[1:].any()
 
 
 def plain_multibox(offsets, logits, targets, owner):

@@ -26,7 +26,7 @@ def assert_reference_outputs(model, folder, gain, tolerance):
     network = jax.jit(Network(model.spec.model, Mode(), model.spec.detect.branch).apply)
     for name, size in {"even": (128, 256), "odd": (150, 203)}.items():
         images = np.random.RandomState(0).standard_normal((1, *size, 3)) * gain
-        offsets, logits = network(model.variables, images.astype(np.float32))
+        offsets, logits, *_ = network(model.variables, images.astype(np.float32))
         np.testing.assert_allclose(offsets[0], reference[f"{name}_offsets"], 0, tolerance)
         np.testing.assert_allclose(logits[0], reference[f"{name}_logits"], 0, tolerance)
         anchors = anchor_boxes(model.spec.model.anchors, *size)

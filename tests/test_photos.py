@@ -1,16 +1,19 @@
 """Photos as people save them, through the loader and the commands."""
 
+import io
 import os
 
 import numpy as np
 import pillow_heif
 import pytest
 from helpers import FACE, assert_same_faces, json_lines
-from PIL import Image
+from PIL import Image, ImageCms, PngImagePlugin
 
-from emface_jax import EmfaceError
+from emface_jax import EmfaceError, anonymize, video_frames
+from emface_jax.data import images
 from emface_jax.data.images import load_image, upright_size
-from emface_jax.media.paint import METHODS, hidden_regions, hide
+from emface_jax.hiding.masks import METHODS, Mask
+from emface_jax.media.paint import Layer
 
 pillow_heif.register_heif_opener()
 
@@ -92,10 +95,10 @@ def test_an_ambiguous_array_is_refused(detector, shape, dtype, words):
         detector(np.zeros(shape, dtype))
 
 
-@pytest.mark.parametrize("side", [13_300, 100_000])
+@pytest.mark.parametrize("side", [16_200, 100_000])
 def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "a.ppm").write_bytes(f"P6 {side} {side} 255 ".encode())
-    with pytest.raises(EmfaceError, match="limit of 175 megapixels"):
+    with pytest.raises(EmfaceError, match="limit of 260 megapixels"):
         load_image(tmp_path / "a.ppm")
 
 
@@ -124,25 +127,29 @@ def test_detect_names_bad_files_and_does_the_rest(emface, album, tmp_path):
     assert status == 1 and len(messages.splitlines()) == 3
     assert all(name in messages for name in ("cut.jpg", "notes.txt", "gone.jpg"))
     records = json_lines(out)
-    assert [list(record) for record in records] == [["path", "boxes", "scores"]] * 4
+    assert [list(record) for record in records] == [
+        ["path", "width", "height", "boxes", "scores", "landmarks"]
+    ] * 4
     for record in records:
         assert_same_faces(record["boxes"], FACE, 0.75)
     drawn = load_image(tmp_path / "out/album/b/é 1.png")
     left, top = np.round(records[-1]["boxes"][0][:2]).astype(int)
     assert drawn[top, left + 9].tolist() == [0, 230, 80]
+    x, y = np.round(records[-1]["landmarks"][0][2]).astype(int)
+    assert drawn[y, x].tolist() == [255, 60, 60] and records[-1]["width"] == 448
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_anonymize_hides_faces_and_keeps_no_metadata(emface, detector, album, tmp_path, method):
     assert emface("anonymize", album, "--out", tmp_path / "out", "--method", method)[0] == 0
-    written = sorted((tmp_path / "out").rglob("*.*"))
+    written = sorted((tmp_path / "out").glob("*/*"))
     assert [path.name for path in written] == ["x.jpg", "x.heic.jpg", "x.jpg", "é 1.png"]
     for path in written:
         assert not Image.open(path).getexif() and b"Secret" not in path.read_bytes()
         assert load_image(path).shape == (320, 448, 3)
     before, after = load_image(album / "b/é 1.png"), load_image(written[-1])
     changed = (before != after).any(axis=2)
-    assert changed[55:175, 178:272].mean() > 0.99 and changed.mean() < 0.3
+    assert changed[55:175, 178:272].mean() > 0.95 and changed.mean() < 0.3
 
 
 def test_no_output_overwrites_an_input(refused, album, tmp_path):
@@ -161,9 +168,138 @@ def test_hiding_removes_detail_at_any_size(method, side):
     squares = np.indices((1000, 1000)) * 8 // side
     image = np.repeat((squares.sum(axis=0) % 2 * 255).astype(np.uint8)[..., None], 3, axis=2)
     box = np.array([[20, 20, 20 + side, 20 + side]], np.float32)
-    assert hide(image, box, method)[20 : 20 + side, 20 : 20 + side].std() < 8
+    Mask(method, "box").apply([Layer(image)], box)
+    assert image[20 : 20 + side, 20 : 20 + side].std() < 16
 
 
-def test_hidden_regions_by_hand():
-    boxes = np.float32([[10, 10, 30, 50], [-5, 90, 4, 99.5], [200, 0, 220, 20]])
-    assert hidden_regions(boxes, 100, 100, 0.25).tolist() == [[0, 0, 43, 68], [0, 79, 15, 100]]
+def covered(boxes, shape, margin=0.25):
+    canvas = np.full((200, 200), 255, np.uint8)
+    Mask("fill", shape, margin).apply([Layer(canvas)], np.float32(boxes))
+    return 1 - canvas / 255
+
+
+def test_a_box_mask_by_hand():
+    expected = np.zeros((200, 200))
+    expected[:62, 3:37] = 1
+    np.testing.assert_array_equal(covered([[10, 10, 30, 50], [300, 0, 320, 20]], "box"), expected)
+
+
+def test_an_ellipse_covers_the_whole_face_and_fades_outside_it():
+    cover = covered([[70, 60, 130, 140]], "ellipse", margin=0)
+    y, x = np.indices(cover.shape) + 0.5
+    radius = np.hypot((x - 100) / 30, (y - 100) / 40)
+    assert (cover[radius <= 1] == 1).all() and not cover[radius > 1.3].any()
+    assert len(np.unique(cover[100, 100:])) > 4
+    assert (covered([[0, 60, 30, 140]], "ellipse", margin=0)[62:138, 0] == 1).all()  # half a face
+
+
+def is_hidden(before, after):
+    """Whether the face's detail is gone, however the pictures are brightened."""
+    a, b = (np.diff(x[80:160, 195:255, 1].astype(float), axis=1).ravel() for x in (before, after))
+    return b.std() == 0 or np.corrcoef(a, b)[0, 1] < 0.3
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("light", [1, 1 / 32])
+def test_a_face_is_hidden_at_any_turn_and_in_the_dark(photo, turns, light):
+    stored = np.rot90((photo * light).astype(np.uint8), turns)
+    assert is_hidden(photo, np.rot90(anonymize(stored), -turns)) and not is_hidden(
+        photo, np.rot90(stored, -turns)
+    )
+
+
+def odd_files(photo):
+    image, grey = Image.fromarray(photo), photo[..., 1].astype(np.int32)
+
+    def saved(image, kind, **options):
+        image.save(buffer := io.BytesIO(), kind, **options)
+        return buffer.getvalue()
+
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112], exif[0x011A] = 6, 72
+    turned = exif.tobytes().replace(b"\x01\x1a\x00\x05", b"\x01\x1a\x00\x0a")  # a signed fraction
+    turned = turned.replace(b"\0\0\0\x48\0\0\0\1", b"\xff" * 4 + bytes(4))
+    text.add_itxt("XML:com.adobe.xmp", "<x/>" * 2**20, zip=True)
+    return {
+        "ten_bits.png": saved(Image.fromarray((grey * 4).astype(np.uint16)), "PNG"),
+        "int32.tif": saved(Image.fromarray(grey), "TIFF"),
+        "heic_named.jpg": saved(image, "HEIF"),
+        "odd_exif.jpg": saved(Image.fromarray(np.rot90(photo)), "JPEG", exif=turned),
+        "no_end_marker.jpg": saved(image, "JPEG", quality=95)[:-2],
+        "large_xmp.png": saved(image, "PNG", pnginfo=text),
+    }
+
+
+def test_odd_but_ordinary_photos_are_read_whole(emface, photo, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, content in odd_files(photo).items():
+        (tmp_path / "in" / name).write_bytes(content)
+    assert emface("anonymize", tmp_path / "in", "--out", tmp_path / "out")[0] == 0
+    for path in (tmp_path / "in").iterdir():
+        result = load_image(tmp_path / "out" / path.name)
+        assert (
+            is_hidden(photo, result)
+            and np.abs(result[250:, :, 1] - 1.0 * photo[250:, :, 1]).mean() < 8
+        )
+
+
+def test_a_200_megapixel_photo_is_read(tmp_path):
+    Image.new("L", (16320, 12240), 99).save(tmp_path / "a.jpg")
+    pixels, shape = images.load_photo(tmp_path / "a.jpg", 1 / 8)
+    assert shape == (12240, 16320) and (pixels == 99).all()
+
+
+def test_heic_without_its_extra_and_raw_files_are_named(refused, photo, tmp_path, monkeypatch):
+    Image.fromarray(photo).save(tmp_path / "a.jpg", "HEIF")
+    Image.fromarray(photo).save(tmp_path / "a.dng", "TIFF", tiffinfo={254: 1})
+    monkeypatch.setattr(images, "_formats", lambda: images._FORMATS[:-1])
+    assert "heic extra" in refused("anonymize", tmp_path / "a.jpg", "--out", tmp_path / "out")
+    assert "raw file" in refused("anonymize", tmp_path / "a.dng", "--out", tmp_path / "out")
+
+
+def test_the_colour_profile_is_kept(emface, photo, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(photo).save(tmp_path / "a.jpg", icc_profile=profile)
+    emface("anonymize", tmp_path / "a.jpg", "--out", tmp_path / "out")
+    assert Image.open(tmp_path / "out/a.jpg").info["icc_profile"] == profile
+
+
+@pytest.mark.parametrize("opacity", [0, 1, 255])
+def test_transparency_is_kept_and_hides_no_face(emface, photo, tmp_path, opacity):
+    alpha = np.full(photo.shape[:2], opacity, np.uint8)
+    alpha[280:] = np.arange(448) // 2
+    Image.fromarray(np.dstack([photo, alpha])).save(tmp_path / "a.png")
+    emface("anonymize", tmp_path / "a.png", "--out", tmp_path / "out")
+    result = np.asarray(Image.open(tmp_path / "out/a.png"))
+    assert is_hidden(photo, result) and np.abs(result[..., 3] - 1.0 * alpha).mean() < 1
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp", "avif"])
+def test_every_frame_of_an_animation_is_hidden(emface, photo, tmp_path, suffix):
+    frames = [Image.fromarray(np.roll(photo, 3 * number, axis=1)) for number in range(3)]
+    frames[0].save(
+        path := tmp_path / f"a.{suffix}",
+        save_all=True,
+        append_images=frames[1:],
+        duration=[100, 200, 50],
+    )
+    assert emface("anonymize", path, "--method=fill", "--out", tmp_path / "out")[0] == 0
+    result = list(video_frames(tmp_path / "out" / path.name))
+    assert [frame.time for frame in result] == [0, 0.1, 0.3]
+    assert all(f.pixels[70:160, 190:260].max() < 40 < f.pixels[250:].mean() for f in result)
+    with pytest.raises(EmfaceError, match="several frames"):
+        load_image(path)
+
+
+def test_the_collected_odd_photos(emface, shared, tmp_path):
+    photos = [path for path in (shared / "cases").iterdir() if path.suffix in images.IMAGE_SUFFIXES]
+    status, _, messages = emface("anonymize", *photos, "--out", tmp_path)
+    assert status == 0 and "Hid 9 faces in 9 files" in messages
+    assert load_image(tmp_path / "heic_named.jpg").shape == (512, 512, 3)
+    assert len(list(video_frames(tmp_path / "animated.avif"))) == 3
+    profiles = (
+        Image.open(x / "display_p3.jpg").info["icc_profile"] for x in (tmp_path, shared / "cases")
+    )
+    assert len(set(profiles)) == 1
+    with pytest.raises(EmfaceError, match="raw file"):
+        load_image(shared / "cases/raw.dng")

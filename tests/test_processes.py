@@ -48,10 +48,12 @@ print(tree["format_version"], tree["step"], tree["variables"]["params"]["head"][
 def test_two_hosts_give_the_same_update(on_one_device, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         flags = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--hosts=2"
+    flags += (f"--export={tmp_path / 'm.safetensors'}",)
     hosts = [start(*tiny_flags(tmp_path, **SGD), *flags, f"--host_id={i}") for i in range(2)]
     try:
-        for host in hosts:
-            finish(host)
+        finish(hosts[1])
+        assert (tmp_path / "m.safetensors").exists()  # the second waited for the first
+        finish(hosts[0])
     finally:
         for host in hosts:
             host.kill()

@@ -8,40 +8,46 @@ from emface_jax.cli.media import load_detector
 from emface_jax.data.datasets import DataSource
 from emface_jax.errors import EmfaceError
 from emface_jax.evaluation.benchmark import open_benchmark
-from emface_jax.evaluation.scoring import evaluate_detector, evaluate_files
+from emface_jax.evaluation.comparison import REPORT, compare
+from emface_jax.storage.outputs import Outputs
 from emface_jax.storage.runs import latest_run, read_run_config
-from emface_jax.storage.zoo import QUICKEST, locate
+from emface_jax.storage.zoo import BUNDLED, MOST_ACCURATE, locate
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(flags: Namespace) -> int:
-    if flags.predictions:
-        source = DataSource(flags.data_dir, category=flags.category or "")
-        benchmark = open_benchmark(source, flags.split, images=False)
-        if not benchmark.subsets:
-            raise EmfaceError(f"{benchmark.dataset.origin} has no labels to score against")
-        metrics = evaluate_files(flags.predictions, benchmark, flags.out)
-    else:
-        model = flags.model or str(latest_run() or QUICKEST)
-        log.info("Scoring %s", f"the bundled model, {model}" if model == QUICKEST else model)
-        benchmark = open_benchmark(_data_for(locate(model), flags), flags.split)
-        out = flags.out or (None if benchmark.subsets else Path("submission"))
-        detector = load_detector(model, flags).for_benchmark(flags.protocol)
-        metrics = evaluate_detector(detector, model, benchmark, out)
-        if out:
-            log.info("Wrote %s", out / "predictions")
-    for name in benchmark.subsets:
-        print(f"{name}: {100 * metrics[name]:.2f}")
-    log.info("%d images; protocol: %s", metrics["images"], metrics["protocol"])
+    models = list(dict.fromkeys(flags.model))
+    if not models and not flags.predictions:
+        models = [str(latest_run() or MOST_ACCURATE)]
+    for model in models:
+        log.info("Scoring %s", f"the bundled model, {model}" if model in BUNDLED else model)
+    runs = [path for model in models if model not in BUNDLED and (path := locate(model)).is_dir()]
+    benchmark = open_benchmark(_data_for(runs, flags), flags.split, images=bool(models))
+    if flags.predictions and not benchmark.subsets:
+        raise EmfaceError(f"{benchmark.dataset.origin} has no labels to score against")
+    out = flags.out or (None if benchmark.subsets else Path("submission"))
+    outputs = Outputs(out, map(Path, models), flags.overwrite) if out else None
+    detectors = {
+        model: load_detector(model, flags).for_benchmark(flags.protocol) for model in models
+    }
+    results = compare(benchmark, detectors, flags.predictions, outputs)
+    if len(results) > 1:
+        print(" | ".join(result.name for result in results))
+    for subset in benchmark.subsets:
+        print(f"{subset}:", " | ".join(f"{100 * each.curves[subset].ap:.2f}" for each in results))
+    protocols = " | ".join(result.method["protocol"] for result in results)
+    log.info("%d images; protocol: %s", len(results[0].found), protocols)
+    if out:
+        log.info("Wrote %s", out / (REPORT if benchmark.subsets else "predictions"))
     return 0
 
 
-def _data_for(model: Path, flags: Namespace) -> DataSource:
+def _data_for(runs: list[Path], flags: Namespace) -> DataSource:
     """The data that the flags name. Where they are silent, a run is scored on its own dataset."""
-    if not model.is_dir():
+    if not runs:
         return DataSource(flags.data_dir, category=flags.category or "")
-    config = read_run_config(model)
+    config = read_run_config(runs[0])
     category = flags.category or config["data"]["category"]
     if flags.data_dir:
         return DataSource(flags.data_dir, category=category)

@@ -2,65 +2,25 @@
 
 import argparse
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
-from emface_jax.errors import EmfaceError
+from emface_jax.hiding.masks import MARGIN, METHODS, SHAPES
 from emface_jax.inference.runtime import PRECISIONS, RUNTIMES
-from emface_jax.media.paint import MARGIN, METHODS
+from emface_jax.media.alignment import USUAL_SIZE
+from emface_jax.media.clips import Encoding
 from emface_jax.spec import PROTOCOLS
-from emface_jax.storage.zoo import QUICKEST
-from emface_jax.version import __version__
+from emface_jax.storage.zoo import MOST_ACCURATE, NAMES, QUICKEST
 
-_MODEL = "a name (emface_small, eresfd), a run's folder or a weights file"
+Parser = argparse.ArgumentParser
+
+_MODEL = f"a name ({', '.join(NAMES)}), a run's folder or a weights file"
 _DATA = "the dataset (default: EMFACE_DATA_DIR, or WIDER FACE downloaded into the cache)"
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise EmfaceError(f"{message}; see {self.prog} --help")
-
-
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """The flags, with those of the form `--config.a.b=VALUE` in `changes`."""
-    changes, rest, words = {}, [], iter(arguments)
-    for word in words:
-        if word.startswith("--config."):
-            name, equals, value = word.removeprefix("--config.").partition("=")
-            changes[name] = value if equals else next(words, "")
-        else:
-            rest.append(word)
-    parser = _parser()
-    flags = parser.parse_args(rest, argparse.Namespace(changes=changes))
-    if changes and "config" not in flags:
-        parser.error(f"{flags.command} takes no --config.{next(iter(changes))}")
-    return flags
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser("emface", description="Find faces, and train face detectors.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module, function, add_flags, purpose in [
-        (
-            "detect",
-            "media",
-            "detect",
-            _detect,
-            "print the faces in photos and videos as JSON lines",
-        ),
-        ("anonymize", "media", "anonymize", _anonymize, "hide the faces in photos and videos"),
-        ("train", "train", "train", _train, "start or resume a training run"),
-        ("evaluate", "evaluate", "evaluate", _evaluate, "score a model or prediction files"),
-        ("export", "models", "export", _export, "write a model as .safetensors or .onnx"),
-        ("import", "models", "import_", _import, "convert the papers' authors' PyTorch weights"),
-        ("info", "models", "info", _info, "count a config's parameters and multiply-adds"),
-    ]:
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        command.set_defaults(handler=(module, function))
-        add_flags(command)
-    return parser
+def _path(text: str) -> Path:
+    if not text.strip():  # as an unset shell variable gives; it would mean the current folder
+        raise argparse.ArgumentTypeError("it is empty; for the current folder, give a dot")
+    return Path(text)
 
 
 def _not_negative(text: str) -> float:
@@ -75,58 +35,122 @@ def _size(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _config(parser: argparse.ArgumentParser) -> None:
+def _config(parser: Parser) -> None:
     parser.add_argument(
         "--config", required=True, help="a name or a file; --config.a.b=VALUE changes a field"
     )
 
 
-def _branch(parser: argparse.ArgumentParser) -> None:
+def _out(parser: Parser, purpose: str, required: bool = True, flag: str = "--out") -> None:
+    parser.add_argument(flag, type=_path, required=required, help=purpose)
+    parser.add_argument(
+        "--overwrite", action="store_true", help="also replace files that emface did not write"
+    )
+
+
+def _branch(parser: Parser) -> None:
     parser.add_argument("--branch", type=int, help="the RFP's dilation rate to run; 0 runs all")
 
 
-def _runtime(parser: argparse.ArgumentParser) -> None:
+def _model_options(parser: Parser) -> None:
     _branch(parser)
+    parser.add_argument("--parts", help="the config file that adds the model's own modules")
+    parser.add_argument(
+        "--min_face",
+        type=_not_negative,
+        default=0,
+        help="skip the work that only faces under this many pixels need",
+    )
+
+
+def _runtime(parser: Parser) -> None:
+    _model_options(parser)
     parser.add_argument("--runtime", choices=RUNTIMES, default="auto")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto")
     parser.add_argument("--threads", type=int, default=0, help="for OpenVINO (default: all cores)")
 
 
-def _media(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files and folders")
-    parser.add_argument("--model", default=QUICKEST, help=f"{_MODEL} (default: %(default)s)")
+def _one_model(parser: Parser, default: str) -> None:
+    parser.add_argument("--model", default=default, help=f"{_MODEL} (default: %(default)s)")
     parser.add_argument("--threshold", type=float, help="the least score (default: the model's)")
+
+
+def _media(parser: Parser, model: str) -> None:
+    parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help="files and folders")
+    _one_model(parser, model)
     _runtime(parser)
 
 
-def _detect(parser: argparse.ArgumentParser) -> None:
-    _media(parser)
-    parser.add_argument("--out", type=Path, help="a folder for copies with the boxes drawn")
+def detect(parser: Parser) -> None:
+    """print the faces in photos and videos as JSON lines"""
+    _media(parser, QUICKEST)
+    _out(parser, "a folder for copies with the faces drawn", required=False)
 
 
-def _anonymize(parser: argparse.ArgumentParser) -> None:
-    _media(parser)
-    parser.add_argument("--out", type=Path, required=True, help="a folder for the results")
+def crop(parser: Parser) -> None:
+    """write an upright, aligned crop of each face in photos"""
+    _media(parser, QUICKEST)
+    _out(parser, "a folder for the crops")
+    parser.add_argument("--size", type=int, default=USUAL_SIZE, help="(default: %(default)s)")
+
+
+def anonymize(parser: Parser) -> None:
+    """hide the faces in photos and videos"""
+    _media(parser, MOST_ACCURATE)
+    _out(parser, "a folder for the results, and for the record of what was covered")
     parser.add_argument("--method", choices=METHODS, default=METHODS[0])
+    parser.add_argument(
+        "--shape", choices=SHAPES, default="auto", help="auto: an ellipse for blur, and else a box"
+    )
     parser.add_argument(
         "--margin",
         type=_not_negative,
         default=MARGIN,
         help="added on each side, as a share of the face's size (default: %(default)s)",
     )
+    review = parser.add_argument_group("reviewing and correcting")
+    review.add_argument(
+        "--review", type=_path, metavar="DIR", help="write a page of the faces here"
+    )
+    review.add_argument(
+        "--keep", action="append", default=[], metavar="ID,...", help="leave these faces showing"
+    )
+    review.add_argument(
+        "--boxes",
+        type=_path,
+        metavar="FILE",
+        help="cover an edited record's boxes, and detect nothing",
+    )
+    video = parser.add_argument_group("video")
+    video.add_argument(
+        "--crf",
+        type=float,
+        default=Encoding.crf,
+        help="lower is better quality (default: %(default)s)",
+    )
+    video.add_argument("--mute", action="store_true", help="leave the sound out")
+    video.add_argument("--thorough", action="store_true", help="search every frame at full size")
 
 
-def _train(parser: argparse.ArgumentParser) -> None:
+def label(parser: Parser) -> None:
+    """make a model-labelled dataset of photos, to correct and to train on"""
+    _media(parser, MOST_ACCURATE)
+    _out(parser, "a folder for the dataset")
+    parser.add_argument("--format", choices=("coco", "yolo"), default="coco")
+
+
+def train(parser: Parser) -> None:
+    """start or resume a training run"""
     _config(parser)
-    parser.add_argument("--workdir", type=Path, help="the run's folder (default: runs/CONFIG)")
-    parser.add_argument("--data_dir", type=Path, help=_DATA)
+    parser.add_argument("--workdir", type=_path, help="the run's folder (default: runs/CONFIG)")
+    parser.add_argument("--data_dir", type=_path, help=f"{_DATA}; a paused run keeps its own")
     parser.add_argument(
         "--fit_minutes",
         type=_not_negative,
         default=0,
         help="choose train.steps so that a new run ends, cooled down, in this time",
     )
-    parser.add_argument("--export", type=Path, help="write the finished model to this file")
+    _out(parser, "write the finished model to this file", required=False, flag="--export")
     hosts = parser.add_argument_group("several hosts")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="the first host's address")
     hosts.add_argument("--hosts", type=int, help="how many there are")
@@ -136,32 +160,52 @@ def _train(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _evaluate(parser: argparse.ArgumentParser) -> None:
+def evaluate(parser: Parser) -> None:
+    """score and compare models and prediction files"""
     parser.add_argument("--split", choices=("val", "test", "train"), default="val")
-    what = parser.add_mutually_exclusive_group()
-    what.add_argument("--model", help=f"{_MODEL} (default: the latest run, or else {QUICKEST})")
-    what.add_argument("--predictions", type=Path, help="a folder of any detector's files")
-    parser.add_argument("--data_dir", type=Path, help=f"{_DATA}; a run brings its own")
+    parser.add_argument(
+        "--model",
+        action="append",
+        default=[],
+        help=f"{_MODEL}; may be repeated (default: the latest run, or else {MOST_ACCURATE})",
+    )
+    parser.add_argument(
+        "--predictions",
+        type=_path,
+        action="append",
+        default=[],
+        help="a folder of any detector's files; may be repeated",
+    )
+    parser.add_argument("--data_dir", type=_path, help=f"{_DATA}; a run brings its own")
     parser.add_argument("--category", help="the class of faces, where the dataset has several")
     parser.add_argument("--protocol", choices=PROTOCOLS, help="(default: the model's)")
-    parser.add_argument("--out", type=Path, help="a folder for metrics, predictions and plots")
+    _out(parser, "a folder for a report, metrics, predictions and plots", required=False)
     _runtime(parser)
 
 
-def _export(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default=QUICKEST, help=f"{_MODEL} (default: %(default)s)")
-    parser.add_argument("--out", type=Path, required=True, help="a .safetensors or .onnx file")
+def export(parser: Parser) -> None:
+    """write a model as .safetensors or .onnx"""
+    _one_model(parser, MOST_ACCURATE)
+    _out(parser, "a .safetensors or .onnx file")
     parser.add_argument("--float32", action="store_true", help="do not store kernels as float16")
-    _branch(parser)
+    parser.add_argument("--raw", action="store_true", help="ONNX: the network alone, with no NMS")
+    parser.add_argument(
+        "--int8", type=_path, metavar="DIR", help="ONNX: 8 bits, calibrated on the photos in DIR"
+    )
+    _model_options(parser)
 
 
-def _import(parser: argparse.ArgumentParser) -> None:
+def import_(parser: Parser) -> None:
+    """convert the papers' authors' PyTorch weights"""
     _config(parser)
-    parser.add_argument("source", type=Path, help="a .pth or .safetensors file, or EResFD's folder")
-    parser.add_argument("--out", type=Path, required=True, help="a .safetensors file")
+    parser.add_argument(
+        "source", type=_path, help="a .pth or .safetensors file, or EResFD's folder"
+    )
+    _out(parser, "a .safetensors file")
 
 
-def _info(parser: argparse.ArgumentParser) -> None:
+def info(parser: Parser) -> None:
+    """count a config's parameters and multiply-adds"""
     _config(parser)
     parser.add_argument("--size", type=_size, default=(960, 1024), help="(default: 960x1024)")
     parser.add_argument("--layers", action="store_true", help="a row for each layer")

@@ -1,6 +1,5 @@
 """The `emface` command: flags in, one line for a fault, and an exit status."""
 
-import importlib
 import logging
 import os
 import signal
@@ -10,7 +9,7 @@ from types import FrameType
 
 from tqdm import tqdm
 
-from emface_jax.cli.flags import parse
+from emface_jax.cli.commands import parse
 from emface_jax.errors import EmfaceError, first_line
 
 log = logging.getLogger("emface_jax")
@@ -32,8 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         flags = parse(arguments)
-        module, function = flags.handler  # imported only now, since some commands need JAX
-        return int(getattr(importlib.import_module(f"emface_jax.cli.{module}"), function)(flags))
+        return int(flags.run(flags))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

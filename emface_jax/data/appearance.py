@@ -25,7 +25,7 @@ def recolour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def degrade(image: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """Spoil a crop in one of the ways that photos are. Also gives the size of face that survives."""
+    """Spoil a crop in one of the ways that photos are. Also gives the least legible face."""
     ways = (_darken, _darken, _blur, _shake, _compress, _add_noise, _remove_colour)
     return ways[rng.integers(len(ways))](image, rng)
 

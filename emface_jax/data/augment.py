@@ -79,9 +79,9 @@ class Augmentation:
         )
         if portrait and len(large := faces[size_of(faces) > _SMALLEST_PORTRAIT]):
             image, labels = _tight_around(large[rng.integers(len(large))], image, labels, rng)
-            window = _window_around_all(*image.shape[:2], rng)
+            window = _window_around_all(image.shape[0], image.shape[1], rng)
         else:
-            window = self.pick_window(*image.shape[:2], faces, rng)
+            window = self.pick_window(image.shape[0], image.shape[1], faces, rng)
         if tilted:
             crop, labels = self._cut_tilted(image, labels, window, rng)
         else:

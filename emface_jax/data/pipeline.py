@@ -98,9 +98,9 @@ class BatchMaker:
 
     def _background(self, augment: Augmentation, rng: np.random.Generator) -> np.ndarray:
         """A crop aimed at one of a photo's lookalikes, or at a box drawn by chance."""
-        photo = self._backgrounds[rng.integers(len(self._backgrounds))]
+        photo = self._backgrounds[int(rng.integers(len(self._backgrounds)))]
         if not len(photo.boxes):  # a second draw makes photos with lookalikes about twice as common
-            photo = self._backgrounds[rng.integers(len(self._backgrounds))]
+            photo = self._backgrounds[int(rng.integers(len(self._backgrounds)))]
         image, lookalikes = self._read(photo)
         side = min(image.shape[:2]) * rng.uniform(0.05, 0.8)
         corner = rng.random(2) * np.subtract(image.shape[1::-1], side)

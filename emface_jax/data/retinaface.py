@@ -12,7 +12,7 @@ import numpy as np
 from emface_jax.boxes import from_xywh, to_xywh
 from emface_jax.data.examples import Dataset, Example
 from emface_jax.data.image_folder import caseless
-from emface_jax.data.text import Line, clean_name, parse_rows, read_lines
+from emface_jax.data.text import Line, clean_name, parse_rows, read_lines, require_pixels
 from emface_jax.errors import EmfaceError
 from emface_jax.faces import LANDMARKS, Labels
 
@@ -41,7 +41,9 @@ def read_labels(path: Path) -> list[Example]:
             )
         else:
             rows.append((number, text))
-    return [Example(name, _labels(path, lines)) for name, lines in records.items()]
+    examples = [Example(name, _labels(path, lines)) for name, lines in records.items()]
+    require_pixels(path, [example.boxes for example in examples])
+    return examples
 
 
 def _labels(path: Path, lines: list[Line]) -> Labels:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from emface_jax.boxes import to_xywh
 from emface_jax.errors import EmfaceError
 
 Line = tuple[int, str]  # its number from 1, and its text without the space around it
 
+LARGEST_FRACTION = 2  # a box may reach past the image, but beyond this the values are pixels
 _LARGEST = 1e15  # squares of larger values do not fit in float32
 
 
@@ -45,6 +47,18 @@ def parse_rows(path: Path, lines: Sequence[Line], form: str, columns: int = 0) -
             raise EmfaceError(f"{path}, line {number}: expected `{form}`, not {text[:80]!r}")
         rows.append(row[:columns] + [0.0] * (columns - len(row)))
     return np.array(rows).reshape(-1, columns)
+
+
+def are_fractions(tables: Sequence[np.ndarray]) -> bool:
+    """Whether a whole dataset's rows of `x y w h` are fractions of the image, and not pixels."""
+    rows = np.concatenate([np.zeros((0, 4)), *tables])
+    between = (rows[:, 2:] > 0) & (rows[:, 2:] < 1)
+    return bool(between.any() and np.abs(rows).max() <= LARGEST_FRACTION)
+
+
+def require_pixels(origin: Path, boxes: Sequence[np.ndarray]) -> None:
+    if are_fractions([to_xywh(each) for each in boxes]):
+        raise EmfaceError(f"{origin}: the boxes are fractions of the image; this form needs pixels")
 
 
 def clean_name(name: str) -> str:

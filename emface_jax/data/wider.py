@@ -9,15 +9,21 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from emface_jax.storage.download import ERESFD_REPOSITORY, Remote, download
+from emface_jax.storage.download import (
+    ERESFD_REPOSITORY,
+    HubFile,
+    Remote,
+    download,
+    download_from_hub,
+)
 from emface_jax.storage.files import cache_dir
 from emface_jax.terms import WIDER_CREDIT
 
-_HUB = "https://huggingface.co/datasets/CUHK-CSE/wider_face/resolve/main/data"
+_HUB = "CUHK-CSE/wider_face", "833d07e7bf3860f294242312fe95eed0561eeb17"
 _LISTS = f"{ERESFD_REPOSITORY}/eval_tools/wider_ground_truth"
 
 ARCHIVES = {
-    name: Remote(f"{_HUB}/{name}.zip", sha256)
+    name: HubFile(*_HUB, f"data/{name}.zip", sha256)
     for name, sha256 in {
         "wider_face_split": "c7561e4f5e7a118c249e0a5c5c902b0de90bbf120d7da9fa28d99041f68a8a5c",
         "WIDER_train": "e23b76129c825cafae8be944f65310b2e1ba1c76885afe732f179c41e5ed6d59",
@@ -62,7 +68,7 @@ def download_split(root: Path, split: str, *, images: bool) -> None:
         with FileLock(root / f".{name}.lock"):
             if (root / name).is_dir():
                 continue
-            archive = download(ARCHIVES[name], root, WIDER_CREDIT)
+            archive = download_from_hub(ARCHIVES[name], root, WIDER_CREDIT)
             with (
                 tempfile.TemporaryDirectory(dir=root) as scratch,
                 zipfile.ZipFile(archive) as files,

@@ -7,7 +7,7 @@ import numpy as np
 
 from emface_jax.boxes import from_xywh, to_xywh
 from emface_jax.data.examples import Example
-from emface_jax.data.text import Line, clean_name, numbers, parse_rows, read_lines
+from emface_jax.data.text import Line, clean_name, numbers, parse_rows, read_lines, require_pixels
 from emface_jax.errors import EmfaceError
 from emface_jax.faces import Labels
 
@@ -65,6 +65,7 @@ def read_annotations(path: Path, *, flags: bool = True) -> list[Example]:
         conditions = rows[:, _CONDITION_COLUMNS].astype(int) if flags else None
         labels = Labels(from_xywh(rows).astype(np.float32), ignore, conditions=conditions)
         examples[name] = Example(name, labels)
+    require_pixels(path, [example.boxes for example in examples.values()])
     return list(examples.values())
 
 

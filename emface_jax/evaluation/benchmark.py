@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from emface_jax.data import wider
-from emface_jax.data.datasets import DataSource, ufdd_annotation_file
+from emface_jax.data.datasets import DataSource
 from emface_jax.data.examples import Dataset
 from emface_jax.data.image_folder import caseless
+from emface_jax.data.layouts import is_ufdd
 from emface_jax.data.wider_format import read_annotations
 from emface_jax.errors import EmfaceError
 from emface_jax.evaluation.ap import Curve, Subset, precision_recall
@@ -34,7 +35,7 @@ def open_benchmark(source: DataSource, split: str, *, images: bool = True) -> Be
         if split == "test":
             return Benchmark(dataset, {})
         raise EmfaceError(f"{dataset.origin} has no faces to score against")
-    if Path(dataset.origin) == ufdd_annotation_file(root, split):
+    if is_ufdd(Path(dataset.origin)):
         return Benchmark(dataset, _ufdd_subsets(Path(dataset.origin), everything))
     official = split == "val" and wider.annotation_file(root, split).is_file()
     if official and all(wider.is_wider([name]) for name in everything):

@@ -2,12 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from emface_jax.boxes import from_xywh, to_xywh
 from emface_jax.data.image_folder import FileIndex, caseless
-from emface_jax.data.text import parse_rows, read_lines
+from emface_jax.data.text import parse_rows, read_lines, require_pixels
 from emface_jax.data.wider_format import counted_rows
 from emface_jax.errors import EmfaceError
 from emface_jax.faces import Faces
@@ -26,8 +26,9 @@ def file_names(images: Iterable[str]) -> dict[str, str]:
     }
     stems = Counter(caseless(str(path.with_suffix(""))) for path in inside.values())
     return {
-        name: f"{path if stems[caseless(str(path.with_suffix('')))] > 1 else path.with_suffix('')}.txt"
+        name: f"{path if stems[caseless(str(stem))] > 1 else stem}.txt"
         for name, path in inside.items()
+        for stem in [path.with_suffix("")]
     }
 
 
@@ -39,36 +40,34 @@ def read_prediction_file(path: Path) -> Faces:
     return Faces.joined([Faces(from_xywh(rows), rows[:, 4])])
 
 
-def read_predictions(folder: Path, images: Iterable[str]) -> tuple[dict[str, Faces], list[str]]:
-    """Every image's detections, and the files that are missing and so count as none."""
+def find_files(folder: Path, images: Iterable[str]) -> dict[str, Path]:
+    """The prediction files that a folder has for some images."""
     if not folder.is_dir():
         raise EmfaceError(f"the predictions' folder {folder} does not exist")
-    index, found, missing = FileIndex(folder), {}, []
-    for image, name in file_names(images).items():
-        path = index.find(name)
-        found[image] = read_prediction_file(path) if path else Faces.empty()
-        if not path:
-            missing.append(name)
-    if len(missing) == len(found):
-        raise EmfaceError(f"{folder} has no prediction files for this split, such as {missing[0]}")
-    if missing:
+    index, names = FileIndex(folder), file_names(images)
+    files = {image: path for image, name in names.items() if (path := index.find(name))}
+    if not files:
+        first = next(iter(names.values()))
+        raise EmfaceError(f"{folder} has no prediction files for this split, such as {first}")
+    return files
+
+
+def read_predictions(
+    files: Mapping[str, Path], images: Sequence[str]
+) -> tuple[dict[str, Faces], int]:
+    """Every image's detections, and how many files are missing and so count as none."""
+    found = {x: read_prediction_file(files[x]) if x in files else Faces.empty() for x in images}
+    require_pixels(next(iter(files.values())), [faces.boxes for faces in found.values()])
+    if missing := [image for image in images if image not in files]:
         log.warning(
-            "%d of %d prediction files are missing and count as no detections, such as %s",
+            "%d of %d prediction files are missing and count as no detections, such as that of %s",
             *(len(missing), len(found), missing[0]),
         )
-    return found, missing
+    return found, len(missing)
 
 
-def write_predictions(folder: Path, found: Mapping[str, Faces], images: Iterable[str]) -> None:
-    """Write the files of the images in `found`, and remove older ones of the split's others."""
-    for image, name in file_names(images).items():
-        path = folder / name
-        if image not in found:
-            path.unlink(missing_ok=True)
-            continue
-        faces = found[image]
-        rows = zip(to_xywh(faces.boxes).tolist(), faces.scores.tolist(), strict=True)
-        lines = [PurePosixPath(image).stem, str(len(faces))]
-        lines += [f"{x:.2f} {y:.2f} {w:.2f} {h:.2f} {score:.6f}" for (x, y, w, h), score in rows]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+def format_prediction(image: str, faces: Faces) -> str:
+    rows = zip(to_xywh(faces.boxes).tolist(), faces.scores.tolist(), strict=True)
+    lines = [PurePosixPath(image).stem, str(len(faces))]
+    lines += [f"{x:.2f} {y:.2f} {w:.2f} {h:.2f} {score:.6f}" for (x, y, w, h), score in rows]
+    return "\n".join(lines) + "\n"

@@ -52,17 +52,25 @@ Value = np.ndarray | Tensor | Scaled | Convolution
 
 
 class Graph:
-    def __init__(self, half: bool) -> None:
+    def __init__(self, half: bool = False, prefix: str = "") -> None:
+        """`half` stores kernels as float16. `prefix` keeps names apart from another graph's."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._half = half
+        self._half, self._prefix = half, prefix
 
     def node(self, kind: str, *inputs: Value | None, name: str = "", **attributes: Any) -> Tensor:
         """Add an operator. `None` leaves an optional input out."""
+        return self.nodes_of(1, kind, *inputs, name=name, **attributes)[0]
+
+    def nodes_of(
+        self, count: int, kind: str, *inputs: Value | None, name: str = "", **attributes: Any
+    ) -> list[Tensor]:
+        """Add an operator that has several outputs."""
         names = ["" if value is None else self.tensor(value).name for value in inputs]
-        name = name or f"{kind}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
-        return Tensor(name)
+        name = name or f"{self._prefix}{kind}{len(self.nodes)}"
+        outputs = [name, *(f"{name}_{index}" for index in range(1, count))]
+        self.nodes.append(helper.make_node(kind, names, outputs, name, **attributes))
+        return list(map(Tensor, outputs))
 
     def tensor(self, value: Value) -> Tensor:
         """End a value's folding, and put it in the graph."""
@@ -80,6 +88,6 @@ class Graph:
             inputs = [value.source, kernel] + ([] if bias is None else [bias])
             result = self.node("Conv", *inputs, **value.attributes)
             return self.node("Relu", result) if value.relu else result
-        name = f"constant{len(self.constants)}"
+        name = f"{self._prefix}constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value, order="C"), name))
         return Tensor(name)

@@ -17,7 +17,7 @@ from emface_jax.errors import EmfaceError
 from emface_jax.export.graph import Convolution, Graph, Scaled, Tensor, Value
 
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
-_ELEMENTWISE = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max"}
+_ELEMENTWISE = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max", "min": "Min"}
 _NHWC_HWIO = ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 
 
@@ -49,6 +49,7 @@ class Translator:
             "convert_element_type": self._convert,
             "concatenate": self._concatenate,
             "slice": self._slice,
+            "tanh": lambda _, x: self._node("Tanh", x),
             "logistic": lambda _, x: self._node("Sigmoid", x),
         }
         self._named_calls: dict[str, Callable[..., Value]] = {
@@ -96,16 +97,24 @@ class Translator:
         kind = eqn.primitive.name
         if kind in ("add", "mul") and isinstance(a, np.ndarray):
             a, b = b, a
-        if isinstance(b, np.ndarray) and kind != "max":
+        if isinstance(b, np.ndarray) and kind not in ("max", "min"):
             _require(b.size in b.shape[-1:] or b.size == 1, eqn)  # else it is tied to one size
             term = {"sub": np.negative, "div": np.reciprocal}.get(kind, np.asarray)(b.ravel())
             scaling = kind in ("mul", "div")
+            if not scaling and not term.any():
+                return a
             if isinstance(a, Convolution) and (not a.relu or (scaling and (term >= 0).all())):
                 return a.times(term) if scaling else a.plus(term)
             term = term.reshape(1, -1, *[1] * (len(_shape(eqn.outvars[0])) - 2))
             return Scaled(self._graph.tensor(a), term) if scaling else self._node("Add", a, term)
         _require(not any(isinstance(x, np.ndarray) and x.size > 1 for x in (a, b)), eqn)
-        if kind == "add" and isinstance(a, Convolution) and a.source is b and not a.relu:
+        if (
+            kind == "add"
+            and isinstance(a, Convolution)
+            and a.source is b
+            and not a.relu
+            and a.attributes["group"] == 1
+        ):
             return a.plus_source()
         return self._node(_ELEMENTWISE[kind], a, b)
 
@@ -116,15 +125,17 @@ class Translator:
 
     def _convolution(self, eqn: JaxprEqn, x: Value, kernel: np.ndarray) -> Value:
         params = eqn.params
-        plain = params["feature_group_count"] == params["batch_group_count"] == 1
+        plain = params["batch_group_count"] == 1
         plain &= tuple(params["dimension_numbers"]) == _NHWC_HWIO
         _require(
             plain and set(params["lhs_dilation"]) == {1} and isinstance(kernel, np.ndarray), eqn
         )
-        if isinstance(x, Scaled):
+        groups = params["feature_group_count"]
+        if isinstance(x, Scaled) and groups == 1:
             kernel = kernel * x.factor.reshape(-1, 1)
             x = x.source
         attributes = {
+            "group": groups,
             "kernel_shape": list(kernel.shape[:2]),  # optional in ONNX, but not in OpenCV 4
             "strides": list(params["window_strides"]),
             "dilations": list(params["rhs_dilation"]),

@@ -13,6 +13,7 @@ from emface_jax.data.images import ImageLike, Photo, is_image, load_photo
 from emface_jax.errors import EmfaceError, require_choice, require_type
 from emface_jax.faces import Faces
 from emface_jax.inference.decoding import Search
+from emface_jax.inference.graph_cache import fingerprint
 from emface_jax.inference.nms import suppress
 from emface_jax.inference.passes import largest_scale, plan_passes, views
 from emface_jax.inference.runtime import Runtime, open_runtime
@@ -33,8 +34,16 @@ _GATHERED_PIXELS = 16 * TILE_SIDE**2
 class _Opener:
     """How to open a runtime again in another process. It is equal only to its own copies."""
 
-    open: Callable[[], Runtime] = dataclasses.field(compare=False)
+    model: Model = dataclasses.field(compare=False)
+    options: tuple[str, str, int]  # the runtime, the precision and the threads
     identity: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+
+    def open(self) -> Runtime:
+        return open_runtime(self.model, *self.options)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.model)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +96,7 @@ class Detector:
         model = (model if isinstance(model, Model) else load_model(model)).with_branch(branch)
         if threshold is None:
             threshold = model.spec.detect.threshold
-        opener = _Opener(functools.partial(open_runtime, model, runtime, precision, int(threads)))
+        opener = _Opener(model, (runtime, precision, int(threads)))
         return cls(
             model.spec,
             opener.open(),
@@ -99,6 +108,19 @@ class Detector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, ({k: v for k, v in vars(self).items() if k != "runtime"},)
+
+    def settings(self) -> list[object]:
+        """All that its results depend on, as values that JSON can hold."""
+        model = self._opener.fingerprint if self._opener else None
+        detect = dataclasses.asdict(self.spec.detect)
+        return [
+            model,
+            detect,
+            self.runtime.name,
+            float(self.threshold),
+            self.protocol,
+            float(self.min_face),
+        ]
 
     def with_threshold(self, threshold: float) -> "Detector":
         """A detector that shares this one's network."""
@@ -124,7 +146,7 @@ class Detector:
         Any other iterable of those gives a list.
         """
         if is_image(images) or not isinstance(images, Iterable) or isinstance(images, Mapping):
-            return self._detect([self.read(images)], in_bulk=False)[0]
+            return self.find([self.read(images)], in_bulk=False)[0]
         return [faces for _, _, faces in self.stream(images, self.read)]
 
     def read(self, image: ImageLike) -> Photo:
@@ -143,7 +165,7 @@ class Detector:
         in_bulk, items = len(first) > 1, itertools.chain(first, items)
 
         def detect(batch: list[tuple[_Item, Any]]) -> list[tuple[_Item, Any, Faces]]:
-            found = iter(self._detect([x for _, x in batch if isinstance(x, Photo)], in_bulk))
+            found = iter(self.find([x for _, x in batch if isinstance(x, Photo)], in_bulk))
             return [
                 (k, x, next(found) if isinstance(x, Photo) else Faces.empty()) for k, x in batch
             ]
@@ -157,7 +179,8 @@ class Detector:
         for batch in batches:
             yield from batch
 
-    def _detect(self, photos: Sequence[Photo], in_bulk: bool) -> list[Faces]:
+    def find(self, photos: Sequence[Photo], in_bulk: bool) -> list[Faces]:
+        """The faces in decoded photos. `in_bulk`: other threads are doing the same."""
         first_scale = largest_scale(self.spec, self.min_face)
         pieces, origins = [], []
         for index, (pixels, shape) in enumerate(photos):

@@ -9,6 +9,7 @@ import logging
 import numpy as np
 
 from emface_jax.errors import EmfaceError
+from emface_jax.requirements import needing
 from emface_jax.storage.files import cache_dir, write_atomically
 from emface_jax.storage.weights import Model
 from emface_jax.trees import leaves
@@ -43,9 +44,12 @@ def cached_graph(model: Model) -> bytes:
             graph = path.read_bytes()
             if path.stem == f"{key}-{_checksum(graph)}":
                 return graph
-    from emface_jax.export.raw import export_raw  # imports JAX
+    with needing("everything", "running a model that is not bundled"):
+        from emface_jax.export.raw import export_raw  # imports JAX
 
     graph = export_raw(model)
+    if model.spec.model.has_own_parts:  # their code may change, and the fingerprint would not
+        return graph
     try:
         write_atomically(folder / f"{key}-{_checksum(graph)}.onnx", graph)
         by_age = sorted(folder.glob("*.onnx"), key=lambda other: other.stat().st_mtime)

@@ -13,7 +13,7 @@ from emface_jax.pixels import resized
 from emface_jax.spec import DetectSpec, ModelSpec
 
 _MULTISCALE = {0.5: (30, math.inf), 1: (0, math.inf), 1.5: (0, 100), 2: (0, 100)}
-_EASY_ANCHOR_SIZES = 5 / 3  # a face is easy from this multiple of the smallest anchor
+_EASY_ANCHOR_SIZES = 5 / 3  # as a multiple of the smallest anchor
 
 
 class Pass(NamedTuple):
@@ -37,10 +37,14 @@ class Pass(NamedTuple):
         return (size > self.smallest) & (size <= self.largest)
 
 
+def easy_face_size(spec: ModelSpec) -> float:
+    """The size, in a view's pixels, from which faces are found as often as larger ones."""
+    return _EASY_ANCHOR_SIZES * spec.model.anchors.sizes[0]
+
+
 def largest_scale(spec: ModelSpec, min_face: float) -> float:
     """The scale at which a face of `min_face` pixels is still easy to find, or 1."""
-    easy = _EASY_ANCHOR_SIZES * spec.model.anchors.sizes[0]
-    return min(1.0, easy / min_face) if min_face else 1.0
+    return min(1.0, easy_face_size(spec) / min_face) if min_face else 1.0
 
 
 def plan_passes(

@@ -8,6 +8,7 @@ from typing import Protocol
 from emface_jax.errors import EmfaceError, first_line, require_choice
 from emface_jax.faces import Faces
 from emface_jax.inference.decoding import Piece, Search
+from emface_jax.requirements import needing
 from emface_jax.storage.weights import Model
 
 RUNTIMES = ("auto", "openvino", "jax")
@@ -33,8 +34,11 @@ def open_runtime(model: Model, name: str, precision: str, threads: int) -> Runti
     require_choice("the precision", precision, PRECISIONS)
     if threads < 0:
         raise EmfaceError(f"the number of threads must be 0 or more, not {threads}")
+    if name == "auto" and model.spec.model.has_own_parts:
+        name = "jax"  # such a part may use operations that have no translation into a graph
     if name == "jax" or (name == "auto" and precision != "int8" and _has_accelerator()):
-        from emface_jax.inference.jax_runtime import JaxRuntime
+        with needing("everything", "the JAX runtime"):
+            from emface_jax.inference.jax_runtime import JaxRuntime
 
         require_choice("JAX's precision", precision, PRECISIONS[:-1])
         return JaxRuntime(model, precision)

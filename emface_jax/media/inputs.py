@@ -1,59 +1,111 @@
 """The files that some paths stand for, and a safe name for each one's output."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
 
 from emface_jax.data.image_folder import caseless, walk_files
-from emface_jax.errors import EmfaceError
+from emface_jax.errors import EmfaceError, first_line, require_type
+from emface_jax.storage.outputs import Outputs, PathLike, real_path
+
+_Result = TypeVar("_Result")
 
 
-def list_files(paths: Sequence[Path]) -> list[Path]:
-    """Each file once, with folders opened all the way down."""
-    files: dict[str, Path] = {}
-    for path in paths:
-        for file in walk_files(path) if path.is_dir() else [path]:
-            files.setdefault(os.path.abspath(file), file)
-    if not files:
-        raise EmfaceError(f"no files in {', '.join(map(str, paths))}")
-    return list(files.values())
+class Inputs:
+    """Each file once, with folders opened all the way down.
+
+    `writers` learn to leave them alone. What those wrote inside an input folder is no input.
+    """
+
+    def __init__(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        writers: Sequence[Outputs] = (),
+        skip: Path | None = None,
+    ) -> None:
+        given = (
+            [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
+        )
+        for one in given:
+            require_type("an input", one, str | os.PathLike, "a path")
+        places = [Path(one) for one in given]
+        self.errors: list[EmfaceError] = []  # of folders that cannot be read
+        found: dict[str, Path] = {}
+        for place in places:
+            if not os.path.isdir(place):
+                found.setdefault(os.path.abspath(place), place)
+                continue
+            elsewhere = [writer for writer in writers if writer.folder != real_path(place)]
+            for file in walk_files(place, self._unreadable):
+                if not any(writer.lists(file) for writer in elsewhere):
+                    found.setdefault(os.path.abspath(file), file)
+        if skip:
+            found.pop(os.path.abspath(skip), None)
+        if not found and not self.errors:
+            raise EmfaceError(f"no files in {', '.join(map(str, places))}")
+        folders = (place if os.path.isdir(place) else place.parent for place in places)
+        root = self.root = Path(os.path.commonpath(list(map(os.path.abspath, folders))))
+        # Each file's name relative to the inputs' common folder.
+        self.names = {file: Path(os.path.relpath(file, root)).as_posix() for file in found.values()}
+        for writer in writers:
+            writer.protect([*self.names, *filter(None, [skip])])
+        self._reserved = {caseless(name) for name in self.names.values()}
+        self._stems = Counter(caseless(_stem(name)) for name in self.names.values())
+        self._twins: dict[Path, int] = {}  # of names that are one where letter case is ignored
+        seen: Counter[str] = Counter()
+        for file, name in self.names.items():
+            self._twins[file] = seen[caseless(name)]
+            seen[caseless(name)] += 1
+
+    def require_apart_from(self, outputs: Outputs) -> None:
+        """Refuse, before any work, an output folder that mirrors the inputs onto themselves."""
+        for name in self.names.values():
+            if outputs.is_input(name):
+                outputs.check(name)
+
+    def unique_stem(self, file: Path) -> str:
+        """A file's name, without its suffix unless only that tells it from another's."""
+        name, twin = self.names[file], self._twins[file]
+        if self._stems[caseless(_stem(name))] == 1 and caseless(_stem(name)) not in self._reserved:
+            return _stem(name)
+        return f"{name}.{twin + 1}" if twin else name
+
+    def output_name(self, file: Path, suffix: str) -> str:
+        """A file's own name, or one with a new suffix that is no other output's."""
+        name = self.names[file]
+        if PurePosixPath(name).suffix.lower() == suffix and not self._twins[file]:
+            return name
+        name = self.unique_stem(file) + suffix
+        while caseless(name) in self._reserved:
+            name += suffix
+        return name
+
+    def _unreadable(self, error: OSError) -> None:
+        self.errors.append(EmfaceError(f"{error.filename}: {first_line(error)}"))
 
 
-class Outputs:
-    """Names under `out` that mirror the inputs' folders, and are neither inputs nor each other."""
-
-    def __init__(self, paths: Sequence[Path], files: Sequence[Path], out: Path) -> None:
-        folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in paths]
-        self._root, self._out = os.path.commonpath(folders), out
-        self._inputs = {_identity(file) for file in files} - {None}
-        self._reserved = {caseless(str(self._mirror(file))) for file in files}
-        self._taken: set[str] = set()
-        for file in files:
-            self._refuse_input(self._mirror(file))
-
-    def claim(self, file: Path, suffix: str) -> Path:
-        """A file's output. A new suffix replaces the old one, or follows it if need be."""
-        path = self._mirror(file)
-        if path.suffix.lower() != suffix or caseless(str(path)) in self._taken:
-            own, path = path, path.with_suffix(suffix)
-            while caseless(str(path)) in self._reserved or _identity(path) in self._inputs:
-                own = path = Path(f"{own}{suffix}")
-        self._reserved.add(caseless(str(path)))
-        self._taken.add(caseless(str(path)))
-        return path
-
-    def _mirror(self, file: Path) -> Path:
-        return self._out / os.path.relpath(file, self._root)
-
-    def _refuse_input(self, path: Path) -> None:
-        if _identity(path) in self._inputs:
-            raise EmfaceError(f"writing {path} would overwrite an input; pick an --out elsewhere")
+def _stem(name: str) -> str:
+    return name.removesuffix(PurePosixPath(name).suffix)
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    """What is the same for two names of one file."""
+def require_regular(file: Path) -> None:
+    """A pipe or a device would never end."""
+    if file.exists() and not file.is_file():
+        raise EmfaceError(f"{file}: not a regular file")
+
+
+def attempt(file: Path, work: Callable[..., _Result], *arguments: Any) -> _Result | EmfaceError:
+    """The result of some work on a file, or its error. No one file may end a batch."""
     try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+        return work(*arguments)
+    except Exception as error:  # decoders and encoders raise every kind
+        return failure(file, error)
+
+
+def failure(file: Path, error: Exception) -> EmfaceError:
+    """An error in one line that names the file."""
+    if isinstance(error, EmfaceError) and str(file) in str(error):
+        return error
+    return EmfaceError(f"{file}: {error if isinstance(error, EmfaceError) else first_line(error)}")

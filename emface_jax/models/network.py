@@ -14,6 +14,7 @@ from emface_jax.models.context import Cascade, Rfp
 from emface_jax.models.heads import MAX_OUT_BACKGROUNDS, Head, LandmarkHead
 from emface_jax.models.layers import Mode, Variables
 from emface_jax.models.necks import Fpn, SepFpn
+from emface_jax.parts import is_own, own_part
 from emface_jax.spec import ALL_BRANCHES, ModelSpec, NetworkSpec
 from emface_jax.trees import leaves
 
@@ -44,8 +45,8 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array) -> Outputs:
         spec, mode = self.spec, self.mode
-        backbone = Vgg if spec.backbone.kind == "vgg" else ResNet
-        neck = SepFpn if spec.neck.kind == "sepfpn" else Fpn
+        backbone = _part(spec.backbone.kind, Vgg if spec.backbone.kind == "vgg" else ResNet)
+        neck = _part(spec.neck.kind, SepFpn if spec.neck.kind == "sepfpn" else Fpn)
         features = backbone(mode, spec.backbone, name="backbone")(images.astype(mode.dtype))
         first = 0 if spec.neck.finest_stride == FIRST_STRIDE else 1
         levels = [
@@ -61,6 +62,8 @@ class Network(nn.Module):
     @nn.nowrap
     def _context(self, x: jax.Array, level: int) -> jax.Array:
         spec, name = self.spec.context, f"context{level}"
+        if is_own(spec.kind):
+            return own_part(spec.kind)(self.mode, spec, name=name)(x)
         if spec.kind == "rfp":
             return Rfp(self.mode, spec, self.branch, name=name)(x)
         return Cascade(self.mode, name=name)(x) if spec.kind == "cascade" else x
@@ -86,6 +89,10 @@ class Network(nn.Module):
             else LandmarkHead(self.mode, False, name=f"landmarks{level}")(x, finer)
             for level, (x, finer) in enumerate(levels)
         ]
+
+
+def _part(kind: str, built_in: Any) -> Any:
+    return own_part(kind) if is_own(kind) else built_in
 
 
 def normalise(spec: NetworkSpec, pixels: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from emface_jax.errors import EmfaceError, first_line
 from emface_jax.spec import ALL_BRANCHES, ModelSpec, parse_spec
 from emface_jax.storage.download import ERESFD_REPOSITORY, Remote, download
 from emface_jax.storage.files import cache_dir
-from emface_jax.storage.weights import Model, save_weights
+from emface_jax.storage.weights import Model, require_finite, save_weights
 
 ERESFD_PARTS = {
     part: Remote(f"{ERESFD_REPOSITORY}/weights/eresfd_16.pth.{part}.pth", sha256)
@@ -25,10 +25,14 @@ ERESFD_TERMS = (
     "EResFD's weights are by NAVER Corp., under Apache-2.0, and were trained on WIDER FACE, "
     "which is for non-commercial use"
 )
+EMFACE_TERMS = (
+    "Imported from a PyTorch checkpoint, whose own terms apply. EMface's authors trained theirs on "
+    "WIDER FACE, which is for non-commercial use"
+)
 _MEAN, _STD = (123.0, 117.0, 104.0), (1.0, 1.0, 1.0)
 
 
-def import_checkpoint(spec: ModelSpec, source: Path, terms: str = "") -> Model:
+def import_checkpoint(spec: ModelSpec, source: Path) -> Model:
     """A model from its authors' checkpoint, with their normalisation and all of its branches."""
     from emface_jax.models.torch_names import from_authors  # imports JAX
 
@@ -40,7 +44,12 @@ def import_checkpoint(spec: ModelSpec, source: Path, terms: str = "") -> Model:
         released = network.neck.kind == "fpn" and network.neck.p6_from != "c5"
         hint = "; the authors' EMface needs --config=emface_r50_released" if released else ""
         raise EmfaceError(f"{source}: {error}{hint}") from error
-    return Model(ModelSpec(network, spec.detect).with_detect(branch=ALL_BRANCHES), variables, terms)
+    terms = ERESFD_TERMS if network.neck.kind == "sepfpn" else EMFACE_TERMS
+    model = Model(
+        ModelSpec(network, spec.detect).with_detect(branch=ALL_BRANCHES), variables, terms
+    )
+    require_finite(model, source)
+    return model
 
 
 def read_tensors(source: Path) -> dict[str, np.ndarray]:
@@ -90,5 +99,5 @@ def released_eresfd() -> Path:
         for remote in ERESFD_PARTS.values():
             download(remote, folder, ERESFD_TERMS)
         spec = parse_spec(ModelSpec, load_config("eresfd"))
-        save_weights(import_checkpoint(spec, folder, ERESFD_TERMS), path, half=False)
+        save_weights(import_checkpoint(spec, folder), path, half=False)
     return path

@@ -1,16 +1,10 @@
-"""Downloads with progress, checksums and resuming."""
+"""Downloads into the cache, checked against their sums."""
 
 import hashlib
-import http.client
 import logging
-import shutil
-import urllib.error
-import urllib.request
+import sys
 from pathlib import Path
 from typing import NamedTuple
-
-from filelock import FileLock
-from tqdm import tqdm
 
 from emface_jax.errors import EmfaceError, first_line
 
@@ -31,57 +25,65 @@ class Remote(NamedTuple):
         return self.url.rpartition("/")[2]
 
 
+class HubFile(NamedTuple):
+    """A file of a dataset on Hugging Face."""
+
+    repository: str
+    revision: str
+    name: str
+    sha256: str
+
+
 def download(remote: Remote, folder: Path, terms: str) -> Path:
     """The file in `folder`, fetched unless a sound copy is there. `terms` is shown on fetching."""
     path = folder / remote.name
-    if _is_sound(path, remote):
+    if _is_sound(path, remote.sha256):
         return path
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f"{remote.name}.partial"
-    with FileLock(folder / f".{remote.name}.lock"):
-        if _is_sound(path, remote):  # another process fetched it while we waited
-            return path
-        log.info("Downloading %s. %s.", remote.url, terms)
-        try:
-            _fetch(remote, partial)
-        except (OSError, http.client.HTTPException) as error:
-            raise EmfaceError(
-                f"cannot download {remote.url}: {first_line(error)}; "
-                f"run again to resume, or save it as {path}"
-            ) from error
-        if not _is_sound(partial, remote):
-            partial.unlink()
-            raise EmfaceError(f"{remote.url} arrived with the wrong checksum; run again to retry")
-        return partial.replace(path)
+    import pooch  # slow to import
+
+    log.info("Downloading %s. %s.", remote.url, terms)
+    pooch.get_logger().setLevel(logging.WARNING)
+    fetch = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=_TIMEOUT_SECONDS)
+    try:
+        return Path(pooch.retrieve(remote.url, remote.sha256, path.name, folder, downloader=fetch))
+    except ValueError as error:
+        raise _wrong_checksum(remote.url) from error
+    except OSError as error:
+        raise _failed(remote.url, error, path) from error
 
 
-def _is_sound(path: Path, remote: Remote) -> bool:
+def download_from_hub(file: HubFile, folder: Path, terms: str) -> Path:
+    """Like `download`. A copy that the user saved directly in `folder` is taken too."""
+    saved = folder / Path(file.name).name
+    if _is_sound(saved, file.sha256):
+        return saved
+    from huggingface_hub import hf_hub_download  # slow to import
+
+    source = f"{file.name} of {file.repository} from Hugging Face"
+    log.info("Downloading %s. %s.", source, terms)
+    try:
+        where = {"repo_type": "dataset", "revision": file.revision, "local_dir": folder}
+        path = Path(hf_hub_download(file.repository, file.name, **where))
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise _failed(source, error, saved) from error
+    if not _is_sound(path, file.sha256):
+        path.unlink()
+        raise _wrong_checksum(source)
+    return path
+
+
+def _is_sound(path: Path, sha256: str) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == remote.sha256
+        return hashlib.file_digest(file, "sha256").hexdigest() == sha256
 
 
-def _fetch(remote: Remote, partial: Path) -> None:
-    have = partial.stat().st_size if partial.exists() else 0
-    request = urllib.request.Request(
-        remote.url, headers={"Range": f"bytes={have}-"} if have else {}
+def _wrong_checksum(source: str) -> EmfaceError:
+    return EmfaceError(f"{source} arrived with the wrong checksum; run again to retry")
+
+
+def _failed(source: str, error: Exception, path: Path) -> EmfaceError:
+    return EmfaceError(
+        f"cannot download {source}: {first_line(error)}; run again, or save it as {path}"
     )
-    try:
-        response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        if have and error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # nothing is left to fetch, and the checksum decides
-        raise
-    if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-        have = 0
-    total = None if response.length is None else have + response.length
-    progress = {"total": total, "initial": have, "desc": remote.name, "leave": False}
-    with (
-        response,
-        partial.open("ab" if have else "wb") as file,
-        tqdm.wrapattr(file, "write", disable=None, **progress) as counted,
-    ):
-        shutil.copyfileobj(response, counted)
-    if response.length:
-        raise ConnectionError("the connection closed early")

@@ -7,10 +7,17 @@ from typing import Any, Literal
 from emface_jax.errors import EmfaceError
 from emface_jax.terms import WIDER_TERMS, backbone_terms, joined_terms
 
-Kind = Literal["weights", "run", "checkpoint", "manifest", "record"]
+Kind = Literal["weights", "run", "checkpoint", "manifest", "record", "ledger"]
 Header = dict[str, Any]
 
-NEWEST: dict[Kind, int] = {"weights": 2, "run": 2, "checkpoint": 1, "manifest": 1, "record": 1}
+NEWEST: dict[Kind, int] = {
+    "weights": 2,
+    "run": 2,
+    "checkpoint": 1,
+    "manifest": 1,
+    "record": 1,
+    "ledger": 1,
+}
 
 
 def upgraded(kind: Kind, header: Header, path: Path) -> Header:

@@ -40,6 +40,9 @@ class Model:
             )
         return dataclasses.replace(self, spec=spec)
 
+    def with_detect(self, **changes: Any) -> "Model":
+        return dataclasses.replace(self, spec=self.spec.with_detect(**changes))
+
     def header(self) -> dict[str, Any]:
         """What a stored file says about its tensors."""
         return {"terms": self.terms, "branches": self.branches, **dataclasses.asdict(self.spec)}

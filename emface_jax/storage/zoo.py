@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from emface_jax.errors import EmfaceError
+from emface_jax.requirements import needing
 from emface_jax.spec import ModelSpec, parse_spec
 from emface_jax.storage.versions import upgraded
 from emface_jax.storage.weights import Model, load_weights, require_finite
@@ -12,7 +13,7 @@ from emface_jax.storage.weights import Model, load_weights, require_finite
 ModelSource = str | os.PathLike[str]
 
 QUICKEST, MOST_ACCURATE = "emface_small", "emface_small"
-BUNDLED = (QUICKEST, MOST_ACCURATE)
+BUNDLED = (MOST_ACCURATE,)
 BUNDLED_DIR = Path(__file__).parents[1] / "bundled"  # with a folder for each model
 MANIFEST = "manifest.json"
 NAMES = (*BUNDLED, "eresfd")
@@ -25,9 +26,10 @@ def locate(source: ModelSource) -> Path:
     if source in BUNDLED:
         return BUNDLED_DIR / source
     if source == "eresfd":
-        from emface_jax.storage.authors import released_eresfd
+        with needing("everything", "eresfd"):
+            from emface_jax.storage.authors import released_eresfd
 
-        return released_eresfd()
+            return released_eresfd()
     if not os.path.exists(source):
         raise EmfaceError(
             f"no model {source}: give a weights file, a run's folder, or one of {', '.join(NAMES)}"
@@ -52,8 +54,9 @@ def _load_bundled(folder: Path) -> Model:
 
 def load_run(run: Path, step: int | None = None) -> Model:
     """A run's model at the checkpoint of `step`, or at its newest."""
-    from emface_jax.storage.checkpoints import restore_checkpoint  # imports JAX
-    from emface_jax.storage.runs import is_solo_step, read_run_config
+    with needing("everything", "opening a run"):
+        from emface_jax.storage.checkpoints import restore_checkpoint  # imports JAX
+        from emface_jax.storage.runs import is_solo_step, read_run_config
 
     config = read_run_config(run)
     spec = parse_spec(ModelSpec, config)

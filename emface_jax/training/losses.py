@@ -1,7 +1,7 @@
 """Losses for one image, as sums. The step divides them by the global batch's positives.
 
-Each of `LOSSES` takes offsets [A, 4], logits [A, 2], anchors [A, 4], each anchor's target box [A, 4] and the
-result of matching [A], and gives the class term and the box term.
+Each of `LOSSES` takes offsets [A, 4], logits [A, 2], anchors [A, 4], each anchor's target box
+[A, 4] and the result of matching [A], and gives the class term and the box term.
 """
 
 import jax

@@ -113,10 +113,13 @@ def match_batch(
     Images that are matched together all take as long as the most crowded one, so they go in groups
     of like crowds.
     """
+
+    def match_one(one: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+        return match(anchors, *one, quota)
+
     if not together:
-        return lax.map(lambda one: match(anchors, *one, quota), faces)
+        return lax.map(match_one, faces)
     order = jnp.argsort(faces[1].sum(axis=1))
     by_crowd = tuple(values[order] for values in faces)
-    group = max(1, len(order) // _GROUPS)
-    owners = lax.map(lambda one: match(anchors, *one, quota), by_crowd, batch_size=group)
+    owners = lax.map(match_one, by_crowd, batch_size=max(1, len(order) // _GROUPS))
     return owners[jnp.argsort(order)]

@@ -1,0 +1,53 @@
+"""Writing a model in the format that a file's suffix names."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from emface_jax.deploy.complete import completed
+from emface_jax.deploy.int8 import calibration_photos, quantised
+from emface_jax.errors import EmfaceError, require_choice
+from emface_jax.export.raw import export_raw
+from emface_jax.models.network import require_fit
+from emface_jax.storage.outputs import single_output
+from emface_jax.storage.weights import Model, weights_bytes
+
+log = logging.getLogger(__name__)
+
+
+class Form(NamedTuple):
+    half: bool = True  # store the kernels as float16; they are computed with in float32 either way
+    raw: bool = False
+    int8: Path | None = None  # a folder of photos to calibrate on
+    threshold: float | None = None
+    min_face: float = 0
+
+
+class ExportFile:
+    """A file that a model may be written to. It is checked at once, before any training."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path] = (), overwrite: bool = False) -> None:
+        require_choice(f"the suffix of {path}", path.suffix.lower(), (".safetensors", ".onnx"))
+        self._path, (self._outputs, self._name) = path, single_output(path, inputs, overwrite)
+        self._outputs.check(self._name)
+
+    def write(self, model: Model, form: Form) -> None:
+        is_onnx = self._path.suffix.lower() == ".onnx"
+        if not is_onnx and (form.raw or form.int8):
+            raise EmfaceError("--raw and --int8 are for .onnx files")
+        if form.min_face and (form.raw or not is_onnx):
+            raise EmfaceError("--min_face is for a complete .onnx file, which makes its own passes")
+        if form.threshold is not None:
+            model = model.with_detect(threshold=form.threshold)
+        require_fit(model.spec.model, model.variables)
+        content = _onnx(model, form) if is_onnx else weights_bytes(model, half=form.half)
+        self._outputs.write(self._name, content)
+        log.info("Wrote %s (%.1f MB)", self._path, len(content) / 1e6)
+
+
+def _onnx(model: Model, form: Form) -> bytes:
+    graph = export_raw(model, half=form.half and not form.int8)
+    if form.int8:
+        graph = quantised(graph, calibration_photos(form.int8))
+    return graph if form.raw else completed(graph, model.spec, form.min_face)

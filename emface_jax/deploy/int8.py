@@ -1,0 +1,106 @@
+"""A raw graph whose convolutions work on 8-bit numbers, with ranges measured on photos."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from emface_jax.data.image_folder import walk_files
+from emface_jax.data.images import IMAGE_SUFFIXES, load_image
+from emface_jax.errors import EmfaceError
+from emface_jax.inference.openvino_runtime import import_openvino
+from emface_jax.pixels import resized
+
+_PHOTOS, _LONGEST_SIDE = 100, 1024
+_KEPT_SHARE = 0.99999  # of a tensor's values; the rarest are clipped, so that steps are finer
+# Without VNNI, x86 adds pairs of products in 16 bits, which a kernel of a full 8 bits overflows.
+_KERNEL_LIMIT = 63
+
+
+def calibration_photos(folder: Path) -> Iterator[np.ndarray]:
+    """Some of a folder's photos, evenly spread. Every other one is shrunk, as passes are."""
+    files = [path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    if not files:
+        raise EmfaceError(f"{folder} has no photos to calibrate on")
+    for number, path in enumerate(files[:: -(-len(files) // _PHOTOS)]):
+        pixels = load_image(path)
+        scale = min(1, _LONGEST_SIDE / max(pixels.shape)) / (1 + number % 2)
+        yield resized(pixels, [max(1, round(side * scale)) for side in pixels.shape[1::-1]])
+
+
+def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
+    """Each convolution of a float32 graph takes its input and its kernel through 8 bits."""
+    model = onnx.load_from_string(raw)
+    graph = model.graph
+    sources = list(dict.fromkeys(node.input[0] for node in graph.node if node.op_type == "Conv"))
+    ranges = _ranges(raw, sources, photos)
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    nodes, rounded = [], dict[str, str]()
+
+    def constant(name: str, values: np.ndarray) -> str:
+        constants[name] = numpy_helper.from_array(values, name)
+        return name
+
+    for node in graph.node:
+        for place, name in enumerate(node.input):
+            if (
+                node.op_type != "Shape"
+            ):  # every reader takes the rounded values, so one copy is made
+                node.input[place] = rounded.get(name, name)
+        if node.op_type == "Conv":
+            name = node.input[1]
+            kernel = numpy_helper.to_array(constants.pop(name))
+            steps = np.maximum(np.abs(kernel).max(axis=(1, 2, 3)), 1e-12) / _KERNEL_LIMIT
+            parts = (
+                constant(
+                    f"{name}_bytes", (kernel / steps[:, None, None, None]).round().astype(np.int8)
+                ),
+                constant(f"{name}_step", steps.astype(np.float32)),
+                constant(f"{name}_zero", np.zeros(len(steps), np.int8)),
+            )
+            nodes.append(helper.make_node("DequantizeLinear", parts, [name], axis=0))
+        nodes.append(node)
+        if (name := node.output[0]) in ranges and node.op_type == "Cast":  # the image's own bytes
+            grid = (
+                constant("byte_step", np.ones((), np.float32)),
+                constant("byte_zero", np.zeros((), np.uint8)),
+            )
+            nodes[-1] = helper.make_node("DequantizeLinear", [node.input[0], *grid], [name])
+        elif name in ranges:
+            low, high = ranges[name]
+            step = max(high - low, 1e-6) / 255
+            grid = (
+                constant(f"{name}_step", np.array(step, np.float32)),
+                constant(f"{name}_zero", np.array(round(-low / step), np.uint8)),
+            )
+            rounded[name] = f"{name}_rounded"
+            nodes.append(helper.make_node("QuantizeLinear", [name, *grid], [f"{name}_bytes"]))
+            nodes.append(
+                helper.make_node("DequantizeLinear", [f"{name}_bytes", *grid], [rounded[name]])
+            )
+    graph.CopyFrom(
+        helper.make_graph(nodes, graph.name, graph.input, graph.output, [*constants.values()])
+    )
+    return bytes(model.SerializeToString())
+
+
+def _ranges(
+    raw: bytes, names: list[str], photos: Iterable[np.ndarray]
+) -> dict[str, tuple[float, float]]:
+    """The least and the most that each tensor usually holds, with 0 between them."""
+    core = import_openvino().Core()
+    network = core.read_model(raw)
+    network.add_outputs(names)
+    run = core.compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    seen: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for pixels in photos:
+        results = run(pixels[None])
+        for name in names:
+            seen[name].append(np.quantile(results[name], (1 - _KEPT_SHARE, _KEPT_SHARE)))
+    return {
+        name: (min(0, np.quantile(lows, 0.1)), max(0, np.quantile(highs, 0.9)))
+        for name, each in seen.items()
+        for lows, highs in [np.transpose(each)]
+    }

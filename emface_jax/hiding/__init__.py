@@ -1,0 +1,1 @@
+"""Anonymising: finding, following and covering faces, and the record of it."""
