@@ -1,19 +1,20 @@
 """What the benchmarks share: photos, timing and the machine's name."""
 
 import argparse
-import os
 import platform
 import re
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
+from emface_jax.boxes import centres, clip, from_centres, sides
+from emface_jax.cores import usable_cores
 from emface_jax.data.datasets import DataSource
 from emface_jax.data.examples import Example
 
@@ -36,6 +37,50 @@ def photos(data_dir: Path | None, width: int, height: int, count: int) -> list[n
     ]
 
 
+def grown(boxes: np.ndarray, factor: float, shape: tuple[int, ...]) -> np.ndarray:
+    """Boxes that are so many times as wide and tall, in whole pixels inside an image."""
+    return clip(from_centres(centres(boxes), sides(boxes) * factor), *shape[:2]).round().astype(int)
+
+
+def portraits(examples: Iterable[Example], side: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each face over 250 pixels with a tenth of its size around it, enlarged; and its box."""
+    for example in examples:
+        for box in example.boxes[example.usable & (sides(example.boxes)[:, 1] > 250)]:
+            image = example.pixels()
+            left, top, right, bottom = grown(box, 1.2, image.shape)
+            scale = side / max(right - left, bottom - top)
+            portrait = cv2.resize(image[top:bottom, left:right], None, fx=scale, fy=scale)
+            yield portrait, (box - [left, top] * 2) * scale
+
+
+def turned(image: np.ndarray, faces: Any, quarters: int) -> tuple[np.ndarray, Any]:
+    """An image and its record of faces, turned anticlockwise."""
+    for _ in range(quarters % 4):
+        image, faces = (
+            np.rot90(image),
+            faces.transformed(np.array([[0, 1, 0], [-1, 0, image.shape[1]]])),
+        )
+    return np.ascontiguousarray(image), faces
+
+
+def run_checks(
+    description: str | None,
+    checks: Sequence[Callable[..., None]],
+    model: str,
+    add_flags: Callable[[argparse.ArgumentParser], Any] = lambda _: None,
+) -> None:
+    """The command line of a script that is a list of checks, each of which takes the flags."""
+    by_name = {check.__name__: check for check in checks}
+    arguments = parser(description)
+    arguments.add_argument("--model", default=model)
+    arguments.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    add_flags(arguments)
+    flags = arguments.parse_args()
+    print(processor())
+    for name in flags.only:
+        by_name[name](flags)
+
+
 def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
@@ -46,7 +91,7 @@ def processor() -> str:
         if flag in text
     ]
     return (
-        f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, {' '.join(extras)}"
+        f"{name[1] if name else platform.processor()}, {usable_cores()} cores, {' '.join(extras)}"
     )
 
 

@@ -1,115 +1,119 @@
-"""How well a model's default settings serve: thresholds, close-ups, false alarms, anonymizing.
+"""How well a model's default settings serve: thresholds, close-ups, false alarms, turns, landmarks.
 
-python benchmarks/defaults.py [--model=M]
+python benchmarks/defaults.py [--model=M] [--only CHECK...]
+
+`landmarks` reads DIR/wflw_val_landmarks.json, and `groups` reads DIR/demographics_val.csv.
 """
 
+import csv
+import itertools
+import json
+from argparse import Namespace
+
 import common
-import cv2
 import numpy as np
 
 from emface_jax import Detector, Faces
-from emface_jax.boxes import centres, clip, from_centres, intersection, iou, sides
-from emface_jax.data.examples import Example
-from emface_jax.evaluation.ap import nearest_faces, outcomes
-from emface_jax.media.paint import hidden_regions
-from emface_jax.storage.zoo import BUNDLED
+from emface_jax.boxes import iou, sides
+from emface_jax.data.backgrounds import read_backgrounds
+from emface_jax.data.datasets import DataSource
+from emface_jax.evaluation.benchmark import open_benchmark
+from emface_jax.evaluation.matches import FOUND_ERROR, Matches, landmark_errors
+from emface_jax.evaluation.scoring import detect_all
+from emface_jax.storage.zoo import QUICKEST
 
-PORTRAIT_MARGIN = 0.1  # around the face on each side, as a share of its size
-
-
-def grown(boxes: np.ndarray, factor: float, shape: tuple[int, ...]) -> np.ndarray:
-    return clip(from_centres(centres(boxes), sides(boxes) * factor), *shape[:2]).round().astype(int)
-
-
-def mask(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    covered = np.zeros(shape[:2], bool)
-    for left, top, right, bottom in boxes:
-        covered[top:bottom, left:right] = True
-    return covered
+WANTED_RECALL = 0.66
+BANDS = (10, 20, 40, np.inf)  # of faces' heights
 
 
-def thresholds(detector: Detector, examples: list[Example]) -> None:
-    least = round(100 * detector.spec.detect.second_look) + 1  # lower ones skip the second look
-    low = detector.with_threshold(least / 100)
-    scores, right = [], []
-    for example in examples:
-        faces = low(example.pixels())
-        counted, correct = outcomes(nearest_faces(faces.boxes, example.boxes), example.usable)
-        scores += faces.scores[counted].tolist()
-        right += correct[counted].tolist()
-    total, table = sum(example.usable.sum() for example in examples), {}
-    for threshold in np.arange(least, 100) / 100:
-        hits = np.array(right)[np.array(scores) > threshold]
-        table[threshold] = (
-            2 * hits.sum() / (len(hits) + total),
-            hits.sum() / max(len(hits), 1),
-            hits.sum() / total,
-        )
-    common.header(["Threshold", "F1", "Precision", "Recall"])
-    for name, value in ("best", max(table, key=table.get)), ("stored", detector.threshold):
-        common.row(f"{value} ({name})", *(100 * float(share) for share in table[round(value, 2)]))
+def thresholds(flags: Namespace) -> None:
+    """With the share of the held-out photos without people in which a face is seen."""
+    detector, examples = Detector.load(flags.model), common.val_examples(flags.data_dir)
+    low, steps = detector.with_threshold(0.2), np.arange(20, 100) / 100
+    precision, recall = Matches.of(detect_all(low, examples), examples).precision_recall(steps)
+    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-9)
+    photos = read_backgrounds(DataSource(flags.data_dir).root).held_out
+    surest = np.array([faces.scores.max(initial=0) for faces in detect_all(low, photos).values()])
+    common.header(["Threshold", "F1", "Precision", "Recall", f"Of {len(photos)} backgrounds"])
+    for name, index in {
+        "stored": np.abs(steps - detector.threshold).argmin(),
+        "best F1": f1.argmax(),
+        f"the highest with a recall of {WANTED_RECALL}": np.flatnonzero(
+            recall >= WANTED_RECALL
+        ).max(initial=0),
+    }.items():
+        shares = (100 * float(values[index]) for values in (f1, precision, recall))
+        common.row(f"{steps[index]} ({name})", *shares, int((surest > steps[index]).sum()))
 
 
-def portraits(detector: Detector, examples: list[Example]) -> None:
-    found: dict[int, list[bool]] = {1200: [], 4000: []}
-    for example in examples:
-        for box in example.boxes[example.usable & (sides(example.boxes)[:, 1] > 250)]:
-            image = example.pixels()
-            left, top, right, bottom = grown(box, 1 + 2 * PORTRAIT_MARGIN, image.shape)
-            for side, hits in found.items():
-                scale = side / max(right - left, bottom - top)
-                faces = detector(
-                    cv2.resize(image[top:bottom, left:right], None, fx=scale, fy=scale)
-                )
-                hits.append((iou((box - [left, top] * 2) * scale, faces.boxes) >= 0.5).any())
-    for side, hits in found.items():
+def portraits(flags: Namespace) -> None:
+    detector, examples = Detector.load(flags.model), common.val_examples(flags.data_dir)
+    for side in 1200, 4000:
+        hits = [
+            (iou(box, detector(x).boxes) >= 0.5).any()
+            for x, box in common.portraits(examples, side)
+        ]
         print(f"Portraits enlarged to {side}: {sum(hits)} of {len(hits)} found")
 
 
-def false_alarms(detector: Detector, examples: list[Example]) -> None:
-    rng, alarms = np.random.default_rng(0), []
-    while len(alarms) < 200:
-        example = examples[rng.integers(len(examples))]
-        image = example.pixels()
-        side = min(rng.integers(200, 400), *image.shape[:2])
-        left, top = rng.integers(0, np.subtract(image.shape[1::-1], side), endpoint=True)
-        if not intersection(np.array([left, top, left + side, top + side]), example.boxes).any():
-            alarms.append(len(detector(image[top : top + side, left : left + side])) > 0)
-    print(f"Crops of 200 to 400 pixels with no labelled face: a face in {sum(alarms)} of 200")
-    noise = [
-        rng.integers(0, 256, (side, side * 4 // 3, 3), np.uint8) for side in (60, 240, 480, 1200)
-    ]
+def blanks(flags: Namespace) -> None:
+    rng, sizes = np.random.default_rng(0), (60, 240, 480, 1200)
+    noise = [rng.integers(0, 256, (side, side * 4 // 3, 3), np.uint8) for side in sizes]
     blank = [np.full_like(image, level) for image in noise for level in (0, 128, 255)]
-    print(f"Faces in 16 noise and blank pictures: {len(Faces.joined(detector(noise + blank)))}")
+    found = Faces.joined(Detector.load(flags.model)(noise + blank))
+    print(f"Faces in 16 noise and blank pictures: {len(found)}")
 
 
-def anonymizing(detector: Detector, examples: list[Example]) -> None:
-    detector = detector.with_threshold(detector.spec.detect.anonymize_threshold)
-    covered, spilt, away = [], 0, 0
-    for example in examples:
-        image = example.pixels()
-        hidden = mask(hidden_regions(detector(image).boxes, *image.shape[:2]), image.shape)
-        tall = example.boxes[sides(example.boxes)[:, 1] > 20]
-        parts = (hidden[y1:y2, x1:x2] for x1, y1, x2, y2 in grown(tall, 1, image.shape))
-        covered += [part.mean() >= 0.9 for part in parts if part.size]
-        outside = ~mask(grown(example.boxes, 2, image.shape), image.shape)
-        spilt, away = spilt + (hidden & outside).sum(), away + outside.sum()
-    print(
-        f"Anonymizing at {detector.threshold}: {np.mean(covered):.2%} of {len(covered)} faces over "
-        f"20 pixels are nine tenths covered, and {spilt / away:.2%} of the area away from faces"
+def turns(flags: Namespace) -> None:
+    detector = Detector.load(flags.model).for_benchmark()
+    benchmark = open_benchmark(DataSource(flags.data_dir), "val")
+    common.header(["Turned by", *benchmark.subsets])
+    for quarters in range(4):
+        examples, found = benchmark.dataset.present, {}
+        for example, photo, faces in detector.stream(
+            examples, lambda e, q=quarters: detector.read(np.rot90(e.pixels(), q))
+        ):
+            found[example.name] = common.turned(photo.pixels, faces, -quarters)[1]
+        common.row(90 * quarters, *(100 * curve.ap for curve in benchmark.curves(found).values()))
+
+
+def landmarks(flags: Namespace) -> None:
+    truth = json.loads((DataSource(flags.data_dir).root / "wflw_val_landmarks.json").read_text())
+    examples = [example for example in common.val_examples(flags.data_dir) if example.name in truth]
+    found = detect_all(Detector.load(flags.model), examples)
+    errors = np.concatenate(
+        [landmark_errors(x.landmarks, np.array(truth[k])) for k, x in found.items()]
     )
+    near = errors[errors < FOUND_ERROR]
+    print(f"Landmarks: {len(near)} of {len(errors)} found, with a mean error of {near.mean():.3f}")
 
 
-def main() -> None:
-    checks = {check.__name__: check for check in (thresholds, portraits, false_alarms, anonymizing)}
-    parser = common.parser(__doc__)
-    parser.add_argument("--model", default=BUNDLED)
-    parser.add_argument("--only", nargs="+", choices=checks, default=list(checks))
-    flags = parser.parse_args()
-    detector, examples = Detector.load(flags.model), common.val_examples(flags.data_dir)
-    for name in flags.only:
-        checks[name](detector, examples)
+def groups(flags: Namespace) -> None:
+    """Recall by perceived gender, age and skin tone, within bands of size, with the counts."""
+    with (DataSource(flags.data_dir).root / "demographics_val.csv").open(newline="") as file:
+        rows = {
+            (x["file"].removeprefix("images/"), int(x["face"])): x for x in csv.DictReader(file)
+        }
+    names = {name for name, _ in rows}
+    examples = [example for example in common.val_examples(flags.data_dir) if example.name in names]
+    scores = Matches.of(detect_all(Detector.load(flags.model), examples), examples).face_scores
+    faces = [
+        (rows[e.name, index], sides(e.boxes[index])[1], np.isfinite(each[index]))
+        for e, each in zip(examples, scores, strict=True)
+        for index in np.flatnonzero(e.usable)
+        if (e.name, index) in rows
+    ]
+    bands = list(itertools.pairwise(BANDS))
+    common.header(["Perceived as", *(f"{least} to {most} px" for least, most in bands)])
+    for column in "perceived_gender", "perceived_age", "perceived_skin":
+        for value in sorted({row[column] for row, _, _ in faces}):
+            cells = (
+                [hit for row, tall, hit in faces if row[column] == value and a <= tall < b]
+                for a, b in bands
+            )
+            label = f"{column.removeprefix('perceived_').capitalize()}: {value}"
+            common.row(label, *(f"{100 * np.mean(x):.1f} ({len(x):,})" if x else "" for x in cells))
 
 
 if __name__ == "__main__":
-    main()
+    common.run_checks(__doc__, [thresholds, portraits, blanks, turns, landmarks, groups], QUICKEST)

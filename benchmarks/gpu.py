@@ -15,39 +15,35 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 
 import common
 import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 import torch_emface
 
 from emface_jax import Detector
 from emface_jax.anchors import anchor_boxes
-from emface_jax.boxes import decode, encode, iou
+from emface_jax.boxes import encode
 from emface_jax.config import load_config
-from emface_jax.data.augment import Augmentation
 from emface_jax.data.datasets import DataSource
-from emface_jax.data.pipeline import training_batches
-from emface_jax.models.layers import Mode, Variables, compute_dtype
-from emface_jax.models.network import init_variables, predict
+from emface_jax.data.pipeline import BatchMaker, training_batches
+from emface_jax.models.network import init_variables
 from emface_jax.spec import ModelSpec, parse_spec
 from emface_jax.storage.weights import Model
-from emface_jax.storage.zoo import load_model
+from emface_jax.storage.zoo import BUNDLED, load_model
 from emface_jax.training import step
 from emface_jax.training.matching import match
-
-DEVICE_CANDIDATES = 2048
+from emface_jax.training.objective import from_labels
 
 
 def training(flags: argparse.Namespace, model: Model) -> None:
-    config = load_config("emface_r50", {"data.image_size": flags.image_size})
-    examples = DataSource(flags.data_dir).open("train").present
-    source = training_batches(
-        examples, Augmentation.from_config(config), seed=0, batch_size=flags.batch_size
+    config = load_config(
+        "emface_r50", {"data.image_size": flags.image_size, "train.batch_size": flags.batch_size}
     )
+    examples = DataSource(flags.data_dir).open("train").present
+    source = training_batches(BatchMaker(config, examples))
     batches = list(itertools.islice(source, flags.steps))
     source.close()
     recipe = parse_spec(step.Recipe, config.train)
-    update = step.make_step(model.spec.model, recipe, 0)
+    update = step.make_step(model.spec.model, recipe, 0, from_labels(model.spec.model, recipe))
     state = step.replicate(step.init_state(model.variables, recipe))
 
     def ours(_: object) -> None:
@@ -80,36 +76,14 @@ def training(flags: argparse.Namespace, model: Model) -> None:
 
 def latency(flags: argparse.Namespace, model: Model) -> None:
     photos = common.photos(flags.data_dir, 1024, 768, flags.steps)
-    spec, mode = model.spec, Mode(dtype=compute_dtype("auto"))
-    anchors = jnp.asarray(anchor_boxes(spec.model.anchors, 768, 1024))
-
-    @jax.jit
-    def on_device(variables: Variables, image: jax.Array) -> tuple[jax.Array, ...]:
-        offsets, scores = predict(spec, variables, image[None], mode)
-        scores, best = jax.lax.top_k(scores.ravel(), DEVICE_CANDIDATES)
-        boxes, passing = decode(offsets[0, best], anchors[best]), scores > spec.detect.threshold
-        covers = jnp.triu(iou(boxes[:, None], boxes) > spec.detect.nms_iou, 1)
-        # Greedy NMS is the fixed point of "keep what no kept, better box covers".
-        keep, _ = jax.lax.while_loop(
-            lambda pair: (pair[0] != pair[1]).any(),
-            lambda pair: (passing & ~(covers & pair[0][:, None]).any(axis=0), pair[0]),
-            (passing, ~passing),
-        )
-        return boxes, scores, keep
-
-    variables = jax.device_put(model.variables)
     detector = Detector.load(model, runtime="jax")
     ways = {
-        "one pass, NMS on the device": lambda x: jax.device_get(on_device(variables, x)),
-        "one pass, NMS on the host": dataclasses.replace(detector, protocol="original"),
-        "Detector's defaults": detector,
+        "emface_r50, one pass": dataclasses.replace(detector, protocol="original"),
+        "emface_r50, default passes": detector,
+        **{name: Detector.load(name, runtime="jax") for name in BUNDLED},
     }
-    for name, ms in common.side_by_side(ways, photos, rounds=1).items():
-        print(f"1024x768, {name}: {ms:.2f} ms")
-    on_host = ways["one pass, NMS on the host"](photos[0])
-    print(
-        f"Faces in the first photo: {on_device(variables, photos[0])[2].sum()} and {len(on_host)}"
-    )
+    for name, ms in common.side_by_side(ways, photos).items():
+        print(f"1024x768, {name}: {ms:.2f} ms, {len(ways[name](photos[0]))} faces in the first")
 
 
 def main() -> None:

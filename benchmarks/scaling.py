@@ -19,8 +19,9 @@ from PIL import Image
 from emface_jax import Detector, Faces
 from emface_jax.data.examples import Example
 from emface_jax.data.wider_format import format_annotations
-from emface_jax.evaluation.predictions import write_predictions
-from emface_jax.storage.zoo import BUNDLED
+from emface_jax.evaluation.predictions import format_prediction
+from emface_jax.faces import Labels
+from emface_jax.storage.zoo import QUICKEST
 
 EMFACE = [sys.executable, "-m", "emface_jax"]
 
@@ -95,24 +96,25 @@ def video(photos: list[np.ndarray], count: int, path: Path) -> Path:
 def labels(_: list[np.ndarray], count: int, path: Path) -> Path:
     corners = np.random.default_rng(0).integers(0, 1000, (count // 20, 20, 2))
     boxes = {f"{i}.jpg": np.hstack([c, c + 30.0]) for i, c in enumerate(corners)}
-    write_predictions(
-        path, {k: Faces(v + 2, np.linspace(1, 0, 20)) for k, v in boxes.items()}, boxes
-    )
+    path.mkdir()
+    for name, each in boxes.items():
+        text = format_prediction(name, Faces(each + 2, np.linspace(1, 0, 20)))
+        (path / name).with_suffix(".txt").write_text(text)
     (path / "val.txt").write_text(
-        format_annotations(Example(k, v, np.zeros(20)) for k, v in boxes.items())
+        format_annotations(Example(k, Labels.of(v)) for k, v in boxes.items())
     )
     return path
 
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--model", default=BUNDLED)
+    parser.add_argument("--model", default=QUICKEST)
     flags = parser.parse_args()
     photos, model = common.photos(flags.data_dir, 1024, 768, 12), f"--model={flags.model}"
     print(common.processor())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        if flags.model == BUNDLED:
+        if flags.model == QUICKEST:
             os.environ["EMFACE_CACHE_DIR"] = str(folder / "empty cache")
         start_up(flags.model, photos[0], folder)
         new_shapes(flags.model, photos[0])
@@ -120,7 +122,7 @@ def main() -> None:
         for make, usual, unit, command in [
             (mosaic, 10, "megapixels", ["detect", "{}", model]),
             (album, 30, "photos", ["detect", "{}", model]),
-            (video, 50, "frames", ["anonymize", "{}", model, f"--out={folder / 'out'}"]),
+            (video, 50, "frames", ["anonymize", "{}", model, "--out={}.out"]),
             (labels, 40_000, "boxes", ["evaluate", "--predictions={}", "--data_dir={}"]),
         ]:
             results = []

@@ -66,7 +66,7 @@ def get_config() -> ConfigDict:
         "image_size": 640,
         "sampling": "paper",  # paper, or faces: crops centred on faces at scales near their own
         "min_face": 5.0,  # a face stays in a crop if both sides are longer than this
-        "large_every": 0,  # every so many steps, a quarter as many crops of twice the side; 0: never
+        "large_every": 0,  # every so many steps, fewer crops of twice the side; 0: never
         # The next five are shares of the crops.
         "turned": 0.0,  # by one, two or three quarter turns
         "tilted": 0.0,  # by up to 45 degrees

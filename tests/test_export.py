@@ -88,9 +88,8 @@ def test_the_onnx_page_finds_a_portrait_with_only_onnx_runtime(
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_the_raw_graph_runs_in_opencv(emface, photo, tmp_path, name):
-    assert (
-        emface("export", "--model", name, "--raw", "--out", path := tmp_path / "raw.onnx")[0] == 0
-    )
+    path = tmp_path / "raw.onnx"
+    assert emface("export", "--model", name, "--raw", "--out", path)[0] == 0
     network, image = cv2.dnn.readNetFromONNX(str(path)), photo[:315, :443]
     network.setInput(image[None])
     theirs = network.forward(["offsets", "scores", "landmarks"])
@@ -100,7 +99,8 @@ def test_the_raw_graph_runs_in_opencv(emface, photo, tmp_path, name):
 def test_any_model_exports_in_int8_with_its_terms(emface, stored, tmp_path):
     image, drawn = draw_scene(np.random.default_rng(101))
     flags = "--model", stored / "weights.safetensors", "--int8", drawn_root() / "WIDER_val"
-    assert emface("export", *flags, "--out", path := tmp_path / "m.onnx")[0] == 0
+    path = tmp_path / "m.onnx"
+    assert emface("export", *flags, "--out", path)[0] == 0
     session = onnxruntime.InferenceSession(path)
     boxes, _ = session.run(None, {"images": np.asarray(image)[None]})
     assert_same_faces(boxes, drawn, 0.7)

@@ -17,6 +17,8 @@ _PHOTOS, _LONGEST_SIDE = 100, 1024
 _KEPT_SHARE = 0.99999  # of a tensor's values; the rarest are clipped, so that steps are finer
 # Without VNNI, x86 adds pairs of products in 16 bits, which a kernel of a full 8 bits overflows.
 _KERNEL_LIMIT = 63
+# The image's own bytes. At exactly 255, OpenVINO drops the step and runs the first layer in floats.
+_BYTES = 0, 255.1
 
 
 def calibration_photos(folder: Path) -> Iterator[np.ndarray]:
@@ -45,10 +47,8 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
 
     for node in graph.node:
         for place, name in enumerate(node.input):
-            if (
-                node.op_type != "Shape"
-            ):  # every reader takes the rounded values, so one copy is made
-                node.input[place] = rounded.get(name, name)
+            if name in rounded:  # no reader is left for the floats, so they are never stored
+                node.input[place] = f"{name}_bytes" if node.op_type == "Shape" else rounded[name]
         if node.op_type == "Conv":
             name = node.input[1]
             kernel = numpy_helper.to_array(constants.pop(name))
@@ -62,14 +62,8 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
             )
             nodes.append(helper.make_node("DequantizeLinear", parts, [name], axis=0))
         nodes.append(node)
-        if (name := node.output[0]) in ranges and node.op_type == "Cast":  # the image's own bytes
-            grid = (
-                constant("byte_step", np.ones((), np.float32)),
-                constant("byte_zero", np.zeros((), np.uint8)),
-            )
-            nodes[-1] = helper.make_node("DequantizeLinear", [node.input[0], *grid], [name])
-        elif name in ranges:
-            low, high = ranges[name]
+        if (name := node.output[0]) in ranges:
+            low, high = _BYTES if node.op_type == "Cast" else ranges[name]
             step = max(high - low, 1e-6) / 255
             grid = (
                 constant(f"{name}_step", np.array(step, np.float32)),

@@ -25,7 +25,7 @@ from emface_jax.storage.weights import Model
 CPU_MULTIPLE = 128
 _SIDES = (256, 768, 1024, 1536, 2048)
 _KEPT_PROGRAMS = 64
-_GATHERED_PHOTOS = 64
+GATHERED_PHOTOS = 64
 _LARGEST_BATCH, _BATCH_PIXELS = 32, 2**22
 
 
@@ -40,9 +40,10 @@ def plan_batches(
     """Group pieces of these heights and widths. In bulk, a padded shape has one batch size."""
     groups = defaultdict(list)
     for index, shape in enumerate(shapes):
-        groups[_padded_side(shape[0], accelerated), _padded_side(shape[1], accelerated)].append(
-            index
-        )
+        height, width = (_padded_side(side, accelerated) for side in shape[:2])
+        if accelerated:  # panoramas are too rare to be worth programs of their own
+            height = max(height, min(width, _SIDES[1]))
+        groups[height, width].append(index)
     for (height, width), group in groups.items():
         full = max(1, min(_LARGEST_BATCH, _BATCH_PIXELS // (height * width)))
         size = full if accelerated and in_bulk else 1
@@ -65,7 +66,7 @@ class JaxRuntime:
         self._variables = jax.device_put(model.variables, jax.local_devices()[0])
         self.name = f"jax {self._mode.dtype}"
         self.accelerated = jax.default_backend() != "cpu"
-        self.batch = _GATHERED_PHOTOS if self.accelerated else 1
+        self.batch = GATHERED_PHOTOS if self.accelerated else 1
         if self.accelerated and not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "programs"))
 

@@ -1,5 +1,6 @@
 """Running an exported graph on the CPU, in OpenVINO."""
 
+import itertools
 import platform
 import sys
 import threading
@@ -21,6 +22,7 @@ from emface_jax.storage.weights import Model
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16"}
 _KEPT_KERNELS = 256  # enough for one image's passes; the default grows past 1 GB over many shapes
+_STEADY_CALLS = 8
 _MOST_WORKERS = 8  # each holds a compiled copy and a decoded image
 
 
@@ -52,25 +54,34 @@ class OpenVinoRuntime:
         self._threads = threads or usable_cores()
         self._idle: dict[tuple[int, bool], list[Any]] = defaultdict(list)
         self._compiling = threading.Lock()
+        self._calls = itertools.count()
         self.name, self.workers = f"openvino {precision}", min(self._threads, _MOST_WORKERS)
+        self._turns = {
+            self._threads // callers: threading.Semaphore(callers) for callers in (1, self.workers)
+        }
 
     def __call__(self, pieces: Sequence[Piece], search: Search, in_bulk: bool) -> list[Faces]:
         found, threads = [], self._threads // (self.workers if in_bulk else 1)
+        # A change of shape costs a millisecond. So once a detector is in steady use, the shrunken
+        # passes get a compiled copy of their own, and a camera's frames cause fewer changes.
+        steady = not in_bulk and next(self._calls) >= _STEADY_CALLS
         for index, piece in enumerate(pieces):
             pixels = np.ascontiguousarray(piece.pixels)
-            with self._request(threads, index == 0) as request:
+            with self._request(threads, steady and index > 0) as request:
                 results = request.infer([pixels[None]], share_inputs=True, share_outputs=True)
                 outputs = [values[0].T for values in results.to_tuple()]
                 found.append(faces_in(self._spec, piece, pixels.shape, outputs, search))
         return found
 
     @contextmanager
-    def _request(self, threads: int, first: bool) -> Iterator[Any]:
-        idle = self._idle[threads, first]
-        with self._compiling:
-            request = idle.pop() if idle else self._compile(threads)
-        yield request
-        idle.append(request)
+    def _request(self, threads: int, shrunken: bool) -> Iterator[Any]:
+        """A compiled copy that nobody else is using. Callers wait while all threads are busy."""
+        idle = self._idle[threads, shrunken]
+        with self._turns[threads]:
+            with self._compiling:
+                request = idle.pop() if idle else self._compile(threads)
+            yield request
+            idle.append(request)
 
     def _compile(self, threads: int) -> Any:
         options = {

@@ -47,7 +47,8 @@ def track_faces(
     with needing("video", f"following the faces in {path}"):
         from emface_jax.media.tracking import Tracker  # slow to import
 
-    tracker = Tracker()
-    found = (detector or Detector.load()).stream(with_cuts(frames), lambda x: Photo.of(x[0].pixels))
+    detector = detector or Detector.load()
+    tracker = Tracker(detector.threshold)
+    found = detector.stream(with_cuts(frames), lambda x: Photo.of(x[0].pixels))
     for (frame, cut), _, faces in found:
         yield TrackedFrame(frame, faces, [link.track for link in tracker.update(frame, faces, cut)])
