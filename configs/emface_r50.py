@@ -67,12 +67,13 @@ def get_config() -> ConfigDict:
         "sampling": "paper",  # paper, or faces: crops centred on faces at scales near their own
         "min_face": 5.0,  # a face stays in a crop if both sides are longer than this
         "large_every": 0,  # every so many steps, fewer crops of twice the side; 0: never
-        # The next five are shares of the crops.
+        # The next six are shares of the crops.
         "turned": 0.0,  # by one, two or three quarter turns
         "tilted": 0.0,  # by up to 45 degrees
         "portraits": 0.0,  # of a photo cut down to little more than one face
         "degraded": 0.0,  # dark, blurred, compressed, noisy or grey
         "backgrounds": 0.0,  # from the photos without people in DIR/backgrounds
+        "mosaics": 0.0,  # grids of close-ups, each from another photo
         "threads": 0,  # 0: one for each core
         "processes": 0,  # make the batches in this many processes, in place of threads
         "decoded_dir": "",  # a folder that keeps the images decoded, at 3 bytes a pixel

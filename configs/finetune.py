@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
         "emface_small",
         {
             "data.image_size": 256,
+            "data.mosaics": 0.0,
             "train.init_from": "emface_small",
             "train.steps": 300,
             "train.batch_size": 8,

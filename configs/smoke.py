@@ -28,6 +28,7 @@ def get_config() -> ConfigDict:
             "data.tilted": 0.0,
             "data.degraded": 0.0,
             "data.backgrounds": 0.0,
+            "data.mosaics": 0.0,
             "train.steps": 300,
             "train.batch_size": 16,
             "train.backbone_weights": "",

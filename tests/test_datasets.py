@@ -1,5 +1,6 @@
 """Users' own datasets, as each tool exports them."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -17,11 +18,15 @@ from emface_jax.data import retinaface
 from emface_jax.data.datasets import DataSource
 from emface_jax.data.drawn import SIZE
 from emface_jax.data.wider_format import format_annotations
+from emface_jax.faces import Labels
 from emface_jax.storage.zoo import load_model
 
 
 def drawn(split, count):
-    return DataSource(kind="drawn").open(split).listed[:count]
+    """With landmarks in every example, also in those that have no face."""
+    none = Labels.of().replace(landmarks=np.zeros((0, 5, 2), np.float32))
+    examples = DataSource(kind="drawn").open(split).listed[:count]
+    return [e if len(e.boxes) else dataclasses.replace(e, labels=none) for e in examples]
 
 
 def put(path, content):
@@ -195,7 +200,9 @@ def test_every_form_gives_the_same_boxes_landmarks_and_ap(emface, stored, tmp_pa
         for ours, theirs in zip(
             dataset.listed, drawn("val", 12 * dataset.has_landmarks), strict=False
         ):
-            np.testing.assert_allclose(ours.labels.landmarks, theirs.labels.landmarks, atol=0.01)
+            if len(theirs.boxes):
+                points = ours.labels.landmarks, theirs.labels.landmarks
+                np.testing.assert_allclose(*points, atol=0.01)
         scores.add(
             emface("evaluate", "--model", stored / "weights.safetensors", "--data_dir", root)[1]
         )
@@ -222,9 +229,8 @@ def test_a_split_that_holds_only_another_class_has_no_faces(tmp_path):
     put(tmp_path / "b/data.yaml", "names: [person, face]")
     for root in "ab":
         assert not any(len(e.boxes) for e in DataSource(tmp_path / root).open("val").listed)
-    assert all(
-        len(e.boxes) for e in DataSource(tmp_path / "b", category="person").open("val").listed
-    )
+    people = DataSource(tmp_path / "b", category="person").open("val").listed
+    assert_same_examples(people, drawn("val", 3))
 
 
 def test_five_points_that_are_no_faces_landmarks_are_left_out(tmp_path):
@@ -304,7 +310,7 @@ def test_fine_tuning_raises_the_ap(emface, tmp_path):
     ],
 )
 def test_a_dataset_that_cannot_be_read_says_why(tmp_path, form, file, text, words):
-    (write_dataset(tmp_path, form, {"val": 3}) / file).write_text(text)
+    (write_dataset(tmp_path, form, {"train": 1, "val": 3}) / file).write_text(text)
     with pytest.raises(EmfaceError, match=words):
         DataSource(tmp_path).open("val")
 

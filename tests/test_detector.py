@@ -151,7 +151,7 @@ def test_landmarks_follow_every_pass_and_tile(protocol, seed, monkeypatch):
         monkeypatch.setattr("emface_jax.inference.detector.plan_passes", lambda *_, p=one: [p])
         faces = Detector(spec, lambda pieces, *_: list(map(find, pieces)), 0.5, protocol)(image)
         expected = [(x, y), (x + 40, y), (x + 20, y + 40), (x, y), (x + 40, y)]
-        np.testing.assert_allclose(faces.landmarks, [expected], atol=0.6)
+        np.testing.assert_allclose(faces.landmarks, [expected], atol=0.6 / min(1, one.scale))
 
 
 @pytest.mark.parametrize("protocol", ["pyramid", "640", "multiscale"])

@@ -18,7 +18,7 @@ from emface_jax.pixels import resized
 # For `faces` sampling:
 _SMALLEST_FACE = 8  # pixels in the crop
 _LARGEST_FACE = 0.7  # of the crop's side
-_MOST_ENLARGEMENT = 1.6  # beyond this a face is blurrier than real ones of its size
+MOST_ENLARGEMENT = 1.6  # beyond this a face is blurrier than real ones of its size
 _LEAST_COVER = 0.5  # of the crop's side, by the image's long side
 _ANYWHERE = 0.1  # the share of crops that are not aimed at a face
 _OTHER_BORDER = 0.5  # the share that are padded with another colour than the mean
@@ -69,19 +69,37 @@ class Augmentation:
             return dataclasses.replace(self, fill=tuple(colour.tolist()))._crop(image, labels, rng)
         return self._crop(image, labels, rng)
 
+    def around(
+        self,
+        image: np.ndarray,
+        labels: Labels,
+        face: np.ndarray,
+        face_size: float,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, Labels]:
+        """A crop that shows the box `face` at a size."""
+        window = self._window_around(face, face_size / float(size_of(face)), *image.shape[:2], rng)
+        return self._varied(image, labels.clipped(*image.shape[:2]), window, rng)
+
     def _crop(
         self, image: np.ndarray, labels: Labels, rng: np.random.Generator
     ) -> tuple[np.ndarray, Labels]:
         labels = labels.clipped(*image.shape[:2])
         faces = labels.boxes[labels.usable]
-        portrait, tilted, turned, mirrored, degraded = rng.random(5) < (
-            (self.portraits, self.tilted, self.turned, 0.5, self.degraded)
-        )
-        if portrait and len(large := faces[size_of(faces) > _SMALLEST_PORTRAIT]):
+        large = faces[size_of(faces) > _SMALLEST_PORTRAIT]
+        if rng.random() < self.portraits and len(large):
             image, labels = _tight_around(large[rng.integers(len(large))], image, labels, rng)
             window = _window_around_all(image.shape[0], image.shape[1], rng)
         else:
             window = self.pick_window(image.shape[0], image.shape[1], faces, rng)
+        return self._varied(image, labels, window, rng)
+
+    def _varied(
+        self, image: np.ndarray, labels: Labels, window: Window, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Labels]:
+        """A window's crop, which chance may tilt, mirror, degrade and turn."""
+        shares = self.tilted, self.turned, 0.5, self.degraded
+        tilted, turned, mirrored, degraded = rng.random(4) < shares
         if tilted:
             crop, labels = self._cut_tilted(image, labels, window, rng)
         else:
@@ -115,9 +133,14 @@ class Augmentation:
                 rng.choice(self.anchor_sizes[: nearest + 2]) * 2 ** rng.uniform(-1, 1) / face_size
             )
         else:
-            most = min(_LARGEST_FACE * self.size / face_size, _MOST_ENLARGEMENT)
+            most = min(_LARGEST_FACE * self.size / face_size, MOST_ENLARGEMENT)
             least = max(_SMALLEST_FACE / face_size, _LEAST_COVER * self.size / max(height, width))
             scale = math.exp(rng.uniform(math.log(min(least, most)), math.log(most)))
+        return self._window_around(face, scale, height, width, rng)
+
+    def _window_around(
+        self, face: np.ndarray, scale: float, height: int, width: int, rng: np.random.Generator
+    ) -> Window:
         side = max(1, round(self.size / scale))
         left = _start_around(face[0], face[2], side, width, rng)
         return Window(left, _start_around(face[1], face[3], side, height, rng), side)

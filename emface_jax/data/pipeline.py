@@ -15,6 +15,7 @@ from emface_jax.cores import usable_cores
 from emface_jax.data.augment import Augmentation
 from emface_jax.data.decoded import kept_pixels
 from emface_jax.data.examples import Example
+from emface_jax.data.mosaics import LEAST_CAPACITY, Mosaics
 from emface_jax.errors import EmfaceError
 from emface_jax.faces import LANDMARKS, Labels
 from emface_jax.storage.files import WriteError
@@ -57,6 +58,10 @@ class BatchMaker:
         epoch = grain.MapDataset.source(np.repeat(range(len(examples)), turns).tolist())
         self._order = epoch.seed(config.train.seed).shuffle().repeat(_EPOCHS)
         self._capacity = max(1, *(len(example.boxes) for example in examples))
+        self._mosaics = None
+        if config.data.mosaics:
+            self._capacity = max(self._capacity, LEAST_CAPACITY)
+            self._mosaics = Mosaics(examples, self._capacity)
         self._unreadable: set[str] = set()
 
     def __call__(self, step: int) -> Batch:
@@ -72,8 +77,11 @@ class BatchMaker:
             if self._backgrounds and rng.random() < self.data.backgrounds:
                 batch["image"][row], batch["background"][row] = self._background(augment, rng), True
                 continue
-            example = self._examples[self._order[place]]
-            batch["image"][row], labels = augment(*self._read(example), rng)
+            if self._mosaics and rng.random() < self.data.mosaics:
+                batch["image"][row], labels = self._mosaics(augment, self._read, rng)
+            else:
+                example = self._examples[self._order[place]]
+                batch["image"][row], labels = augment(*self._read(example), rng)
             filled = row, slice(len(labels))
             batch["boxes"][filled], batch["ignore"][filled] = labels.boxes, labels.ignore
             batch["present"][filled] = True

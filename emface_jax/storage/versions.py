@@ -49,7 +49,7 @@ def _run_from_1(header: Header) -> None:
     _spec_from_1(header)
     data, train, folder = header["data"], header["train"], header["data_dir"]
     data |= dict.fromkeys(("turned", "tilted", "portraits", "degraded", "backgrounds"), 0.0)
-    data |= {"large_every": 0, "processes": 0, "decoded_dir": ""}
+    data |= {"mosaics": 0.0, "large_every": 0, "processes": 0, "decoded_dir": ""}
     train |= {"teacher": "", "least_warmup_steps": 1, "landmark_weight": 8.0}
     train |= {"background_weight": 1.0}
     from_wider = train["init_from"] in ("emface_small", "eresfd") or (

@@ -14,7 +14,7 @@ _RANGES = {
     (1, 10**9): "train.steps train.batch_size train.accumulation train.log_every "
     "train.checkpoint_every train.keep_checkpoints train.least_warmup_steps",
     (0, 1): "train.warmup train.cooldown train.solo train.average_decay train.drops data.turned "
-    "data.tilted data.portraits data.degraded data.backgrounds",
+    "data.tilted data.portraits data.degraded data.backgrounds data.mosaics",
     (0, math.inf): "train.learning_rate train.weight_decay train.clip_norm train.max_minutes "
     "train.eval_every train.anchor_quota train.backbone_stages train.landmark_weight "
     "train.background_weight data.min_face data.large_every",

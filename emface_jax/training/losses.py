@@ -15,6 +15,7 @@ from emface_jax.training.matching import BACKGROUND
 NEGATIVES_PER_POSITIVE = 3
 DIOU_WEIGHT = 2.0
 _SMALLEST_LANDMARK_FACE = 14
+_CLEAR_LANDMARK_FACE = 40
 _ROUNDED_TIP = 0.005  # a distance has no gradient at 0
 
 
@@ -59,11 +60,12 @@ def distance_iou(boxes: jax.Array, targets: jax.Array) -> jax.Array:
 def landmark_error(points: jax.Array, targets: jax.Array, boxes: jax.Array) -> jax.Array:
     """The mean distance of points [..., 5, 2] from their targets, as a share of the face's size.
 
-    Targets that are NaN, and faces too small to show their features, count for nothing.
+    Targets that are NaN, and faces too small to show their features, count for nothing. Other
+    small faces count for less, since a pixel of their labels is mostly noise.
     """
     size = size_of(boxes)[..., None]
     counted = jnp.isfinite(targets).all(axis=-1) & (size > _SMALLEST_LANDMARK_FACE)
-    apart = (points - jnp.nan_to_num(targets)) / jnp.maximum(size[..., None], 1)
+    apart = (points - jnp.nan_to_num(targets)) / jnp.maximum(size[..., None], _CLEAR_LANDMARK_FACE)
     distance = jnp.sqrt((apart**2).sum(axis=-1) + _ROUNDED_TIP**2) - _ROUNDED_TIP
     return jnp.where(counted, distance, 0).mean(axis=-1)
 
