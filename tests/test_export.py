@@ -52,7 +52,7 @@ def test_folding_changes_the_graph_and_not_its_outputs(tiny, photo):
 )
 def test_an_operation_without_a_translation_is_an_error(operation, name):
     with pytest.raises(EmfaceError, match=f"no translation for this {name}"):
-        trace_onnx(lambda _, x: (operation(x.astype("f4")),) * 2, {}, "", fold=True, half=False)
+        trace_onnx(lambda _, x: {"y": operation(x.astype("f4"))}, {}, "", fold=True, half=False)
 
 
 @pytest.mark.parametrize(("vote", "min_face"), [(False, 0), (True, 0), (True, 100)])

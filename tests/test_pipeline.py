@@ -13,6 +13,8 @@ from emface_jax.data import appearance, augment
 from emface_jax.data.augment import Augmentation
 from emface_jax.data.backgrounds import read_backgrounds
 from emface_jax.data.datasets import DataSource
+from emface_jax.data.examples import Example
+from emface_jax.data.mosaics import Mosaics
 from emface_jax.data.pipeline import BatchMaker, training_batches
 from emface_jax.faces import Labels
 
@@ -94,6 +96,27 @@ def test_landmarks_stay_on_their_pixels_through_every_augmentation(same_colours)
             left_eye, right_eye, nose = moved.landmarks[0, :3] @ (1, 1j)
             assert ((nose - left_eye) / (right_eye - left_eye)).imag > 0  # never inside out
     assert len(orders) > 50 and set(orders) == {(0, 1, 2, 3, 4), (1, 0, 2, 4, 3)}
+
+
+def test_a_mosaics_labels_stay_on_their_pixels_and_within_its_room(same_colours):
+    """The faces are white, with a red dot for every landmark."""
+    image = np.zeros((400, 400, 3), np.uint8)
+    image[150:250, 160:240], image[170:190, 190:210] = 255, (255, 0, 0)
+    points = np.tile(np.float32([200, 180]), (1, 5, 1))
+    example = Example("a", Labels.of([160, 150, 240, 250]).replace(landmarks=points))
+    crops, counts = dataclasses.replace(augmentation("faces", turned=0.5), size=300), set()
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        crop, labels = Mosaics([example], 10)(crops, lambda e: (image, e.labels), rng)
+        painted = np.zeros(crop.shape[:2], bool)
+        for (left, top, right, bottom), (x, y) in zip(
+            labels.boxes.round().astype(int), labels.landmarks[:, 2].astype(int), strict=True
+        ):
+            painted[top:bottom, left:right] = True
+            assert crop[y, x].tolist() == [255, 0, 0]
+        assert (painted == (crop[..., 0] > 127)).mean() > 0.985
+        counts.add(len(labels))
+    assert counts == {4, 9, 10}
 
 
 def test_faces_that_degrading_makes_illegible_are_ignored(photo):

@@ -221,6 +221,33 @@ def test_a_student_learns_from_a_teacher_and_inherits_all_terms(emface, tmp_path
     )
 
 
+def test_a_teacher_gives_the_same_run_in_the_step_and_in_openvino(emface, tmp_path, monkeypatch):
+    save_weights(random_model(spec_of("smoke")), teacher := tmp_path / "t.safetensors", half=False)
+
+    def run(name, steps, **more):
+        flags = tiny_flags(tmp_path / name, teacher=teacher, steps=steps, cooldown=0.0, **more)
+        assert emface(*flags)[0] == 0
+        return json_lines((tmp_path / name / "metrics.jsonl").read_text())[0]
+
+    run("whole", 3)
+    assert (
+        emface(
+            *tiny_flags(
+                tmp_path / "paused", teacher=teacher, steps=3, cooldown=0.0, max_minutes=1e-6
+            )
+        )[0]
+        == 0
+    )
+    assert runs.checkpoint_steps(tmp_path / "paused") == [2]
+    run("paused", 3)
+    assert_trees_close(*(load_model(tmp_path / n).variables for n in ("whole", "paused")), rtol=0)
+    outside = run("outside", 1, precision="float32")
+    monkeypatch.setattr(step, "on_accelerator", lambda: True)
+    inside = run("inside", 1, precision="float32")
+    for name in "score", "box", "landmark", "feature":
+        assert inside[f"taught_{name}_loss"] == pytest.approx(outside[f"taught_{name}_loss"], 1e-3)
+
+
 def test_the_feature_term_is_what_least_squares_leaves():
     rng = np.random.default_rng(0)
     ours = rng.normal(size=(1, 2, 16, 16, 3)).astype(np.float32)

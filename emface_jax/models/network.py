@@ -34,6 +34,11 @@ class Outputs(NamedTuple):
         """The log-odds of a face, [N, A]."""
         return self.logits[..., 1] - self.logits[..., 0]
 
+    @property
+    def scores(self) -> jax.Array:
+        """The probability of a face, [N, A, 1]."""
+        return jax.nn.sigmoid(self.logits[..., 1:] - self.logits[..., :1])
+
 
 class Network(nn.Module):
     """Takes normalised images [N, H, W, 3]."""
@@ -114,9 +119,9 @@ def predict(
     spec: ModelSpec, variables: Variables, pixels: jax.Array, mode: Mode = Mode()
 ) -> tuple[jax.Array, ...]:
     """Offsets [N, A, 4], face probabilities [N, A, 1] and, if the model has them, landmarks."""
-    offsets, logits, landmarks, _ = run_network(spec, variables, pixels, mode)
-    scores = jax.nn.sigmoid(logits[..., 1:] - logits[..., :1])
-    return (offsets, scores) if landmarks is None else (offsets, scores, landmarks)
+    outputs = run_network(spec, variables, pixels, mode)
+    always = outputs.offsets, outputs.scores
+    return always if outputs.landmarks is None else (*always, outputs.landmarks)
 
 
 def init_variables(spec: NetworkSpec, seed: int) -> Variables:

@@ -14,6 +14,7 @@ from emface_jax.spec import ALL_BRANCHES, ModelSpec, parse_spec
 from emface_jax.storage.runs import is_solo_step
 from emface_jax.training import step as steps
 from emface_jax.training.hosts import from_first_host
+from emface_jax.training.lessons import in_openvino
 from emface_jax.training.objective import from_labels
 from emface_jax.training.optimizer import learning_rate
 from emface_jax.training.plan import Plan
@@ -30,8 +31,11 @@ class Stepper:
         self.spec, self.recipe = parse_spec(ModelSpec, plan.config), parse_spec(Recipe, self._train)
         network = self.spec.model
         objective = from_labels(network, self.recipe)
+        self._lesson_for = None
         if plan.teacher:
             objective = with_teacher(objective, network, self.recipe, plan.teacher)
+            if not steps.on_accelerator() and not plan.teacher.spec.model.has_own_parts:
+                self._lesson_for = in_openvino(plan.teacher, self.recipe.precision)
         self._step_for = functools.cache(
             lambda branch: steps.make_step(network, self.recipe, branch, objective)
         )
@@ -42,7 +46,8 @@ class Stepper:
         make = BatchMaker(plan.config, plan.dataset.present, plan.backgrounds, *share)
         with contextlib.closing(training_batches(make, start)) as batches:
             for batch in batches:
-                yield steps.shard(batch, self._train.accumulation)
+                lesson = self._lesson_for(batch["image"]) if self._lesson_for else {}
+                yield steps.shard(batch | lesson, self._train.accumulation)
 
     def will_compile(self, done: int) -> bool:
         """Whether the update that follows `done` finished ones is the first of its kind."""

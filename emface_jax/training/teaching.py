@@ -8,9 +8,10 @@ from jax import lax
 
 from emface_jax.boxes import decode, decode_points
 from emface_jax.models.layers import Mode, compute_dtype
-from emface_jax.models.network import Outputs, require_fit, run_network
+from emface_jax.models.network import Outputs, require_fit
 from emface_jax.spec import NetworkSpec
 from emface_jax.storage.weights import Model
+from emface_jax.training.lessons import lesson
 from emface_jax.training.losses import distance_iou, landmark_error, quality_focal
 from emface_jax.training.objective import batch_anchors
 from emface_jax.training.step import AXIS, Arrays, Objective, Recipe
@@ -21,25 +22,32 @@ _FEATURE_WEIGHTS = 1.5, 0.1
 
 _SCORE_WEIGHT = 2.0
 _LEAST_SCORE = 0.2  # the teacher's boxes and landmarks are taught where it scores above this
-_TAUGHT_STAGES = slice(1, 3)  # the backbone's, at strides 8 and 16
 _RIDGE = 1e-3
 
 
 def with_teacher(
     objective: Objective, spec: NetworkSpec, recipe: Recipe, teacher: Model
 ) -> Objective:
-    """Add a teacher's terms. Any model serves, since all have their anchors in the same cells."""
+    """Add a teacher's terms. Any model serves, since all have their anchors in the same cells.
+
+    The teacher runs in the step, unless the batch brings its lesson along.
+    """
     require_fit(teacher.spec.model, teacher.variables)
     mode = Mode(dtype=compute_dtype(recipe.precision))
 
     def sums(ours: Outputs, batch: Arrays, progress: jax.Array, constants: Any) -> Arrays:
         terms = objective.sums(ours, batch, progress, constants["labels"])
-        theirs = run_network(teacher.spec, constants["teacher"], batch["image"], mode)
+        if "taught_scores" not in batch:
+            batch = batch | lesson(teacher.spec, constants["teacher"], batch["image"], mode)
         anchors = batch_anchors(spec, batch), batch_anchors(teacher.spec.model, batch)
-        taught = _output_terms(ours, theirs, anchors, batch["background"], recipe.landmark_weight)
-        pairs = zip(ours.features[_TAUGHT_STAGES], theirs.features[_TAUGHT_STAGES], strict=False)
+        taught = _output_terms(ours, batch, anchors, recipe.landmark_weight)
+        shares = (
+            unexplained_share(features, batch[name])
+            for stage, features in enumerate(ours.features)
+            if (name := f"taught_features{stage}") in batch
+        )
         # The step divides by the positives, and this term is a mean already.
-        features = sum(unexplained_share(*pair) for pair in pairs) * terms["positives"]
+        features = sum(shares) * terms["positives"]
 
         def now(weights: tuple[float, float]) -> jax.Array:
             return weights[0] + progress * (weights[1] - weights[0])
@@ -51,27 +59,23 @@ def with_teacher(
 
 
 def _output_terms(
-    ours: Outputs,
-    theirs: Outputs,
-    anchors: tuple[jax.Array, jax.Array],
-    background: jax.Array,
-    landmark_weight: float,
+    ours: Outputs, batch: Arrays, anchors: tuple[jax.Array, jax.Array], landmark_weight: float
 ) -> Arrays:
     """Over the levels that both have. In a photo without people, the teacher can only be wrong."""
     common = min(map(len, anchors))
     our_anchors, their_anchors = (each[:common] for each in anchors)
-    scores = jnp.where(background[:, None], 0, jax.nn.sigmoid(theirs.margin[:, :common]))
+    scores = jnp.where(batch["background"][:, None], 0, batch["taught_scores"][:, :common, 0])
     weights = jnp.where(scores > _LEAST_SCORE, scores, 0)
-    their_boxes = decode(theirs.offsets[:, :common], their_anchors)
+    their_boxes = decode(batch["taught_offsets"][:, :common], their_anchors)
     distance = distance_iou(decode(ours.offsets[:, :common], our_anchors), their_boxes)
     terms = {
         "taught_score_loss": _SCORE_WEIGHT * quality_focal(ours.margin[:, :common], scores).sum(),
         "taught_box_loss": (weights * distance).sum(),
     }
-    if ours.landmarks is not None and theirs.landmarks is not None:
+    if ours.landmarks is not None and "taught_landmarks" in batch:
         error = landmark_error(
             decode_points(ours.landmarks[:, :common], our_anchors),
-            decode_points(theirs.landmarks[:, :common], their_anchors),
+            decode_points(batch["taught_landmarks"][:, :common], their_anchors),
             their_boxes,
         )
         terms["taught_landmark_loss"] = landmark_weight * (weights * error).sum()

@@ -1,0 +1,55 @@
+"""What a teacher makes of a batch of crops, in JAX or in OpenVINO."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from emface_jax.cores import usable_cores
+from emface_jax.export.raw import trace_onnx
+from emface_jax.inference.openvino_runtime import import_openvino
+from emface_jax.models.layers import Mode, Variables
+from emface_jax.models.network import run_network
+from emface_jax.spec import ModelSpec
+from emface_jax.storage.weights import Model
+
+Lesson = dict[str, Any]  # its names differ from a batch's, so that it can travel in one
+
+_TAUGHT_STAGES = 1, 2  # the backbone's, at strides 8 and 16
+_CORES_FOR_A_THREAD = 3  # the step runs meanwhile, and has more to do
+
+
+def lesson(spec: ModelSpec, variables: Variables, pixels: jax.Array, mode: Mode = Mode()) -> Lesson:
+    outputs = run_network(spec, variables, pixels, mode)
+    values = {"taught_offsets": outputs.offsets, "taught_scores": outputs.scores}
+    if outputs.landmarks is not None:
+        values["taught_landmarks"] = outputs.landmarks
+    stages = (stage for stage in _TAUGHT_STAGES if stage < len(outputs.features))
+    return values | {f"taught_features{stage}": outputs.features[stage] for stage in stages}
+
+
+def in_openvino(teacher: Model, precision: str) -> Callable[[np.ndarray], Lesson]:
+    """On a CPU, this is several times as quick as JAX. `auto` is bfloat16 if the CPU has it."""
+
+    def traced(variables: Variables, pixels: jax.Array) -> Lesson:
+        return lesson(teacher.spec, variables, pixels)
+
+    core = import_openvino().Core()
+    options: dict[str, Any] = {
+        "INFERENCE_NUM_THREADS": max(1, usable_cores() // _CORES_FOR_A_THREAD),
+        "ENABLE_CPU_PINNING": False,
+    }
+    if precision == "float32":
+        options["INFERENCE_PRECISION_HINT"] = "f32"
+    graph = trace_onnx(traced, teacher.variables, "", fold=True, half=False)
+    network = core.compile_model(core.read_model(graph), "CPU", options)
+
+    def run(crops: np.ndarray) -> Lesson:
+        results = [network(crop[None]) for crop in crops]  # one at a time stays in the CPU's cache
+        return {
+            name: np.stack([np.moveaxis(each[name][0], 0, -1) for each in results])
+            for name in (output.any_name for output in network.outputs)
+        }
+
+    return run
