@@ -22,10 +22,11 @@ NEWEST: dict[Kind, int] = {
 
 def upgraded(kind: Kind, header: Header, path: Path) -> Header:
     """A header as this release would write it. One from a later release is refused."""
-    version = header["format_version"]
-    if not isinstance(version, int) or not 1 <= version <= NEWEST[kind]:
+    stated = str(header["format_version"]).removesuffix(".0")  # as some editors of JSON write it
+    version = int(stated) if stated.isdecimal() else 0
+    if not 1 <= version <= NEWEST[kind]:
         raise EmfaceError(
-            f"{path} is in format {version}, and this release reads up to {NEWEST[kind]}: "
+            f"{path} is in format {stated}, and this release reads up to {NEWEST[kind]}: "
             "upgrade emface-jax"
         )
     for older in range(version, NEWEST[kind]):
