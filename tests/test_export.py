@@ -24,6 +24,7 @@ from emface_jax import Detector, EmfaceError
 from emface_jax.boxes import iou
 from emface_jax.data.drawn import draw_scene, drawn_root
 from emface_jax.deploy.complete import completed
+from emface_jax.deploy.portable import without_shapes
 from emface_jax.export.raw import export_raw, trace_onnx
 from emface_jax.storage.zoo import BUNDLED, QUICKEST, load_model
 
@@ -94,6 +95,17 @@ def test_the_raw_graph_runs_in_opencv(emface, photo, tmp_path, name):
     network.setInput(image[None])
     theirs = network.forward(["offsets", "scores", "landmarks"])
     assert_trees_close(list(theirs), run_raw(path.read_bytes(), image), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["emface_tiny", "emface_r18", "eresfd"])
+def test_a_graph_without_shapes_gives_the_same_values_at_any_size(name):
+    """OpenCV 4 would read a shape once, while loading."""
+    raw = export_raw(random_model(spec_of(name, {"model.neck.width": 16})))
+    portable, rng = without_shapes(raw), np.random.default_rng(0)
+    assert "Shape" not in {node.op_type for node in onnx.load_from_string(portable).graph.node}
+    for size in (1, 1), (64, 128), *rng.integers(2, 200, (3, 2)):
+        image = rng.integers(0, 256, (*size, 3), np.uint8)
+        assert_trees_close(run_raw(portable, image), run_raw(raw, image), atol=1e-3, rtol=1e-4)
 
 
 def test_any_model_exports_in_int8_with_its_terms(emface, stored, tmp_path):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from emface_jax.deploy.complete import completed
 from emface_jax.deploy.int8 import calibration_photos, quantised
+from emface_jax.deploy.portable import without_shapes
 from emface_jax.errors import EmfaceError, require_choice
 from emface_jax.export.raw import export_raw
 from emface_jax.models.network import require_fit
@@ -50,4 +51,4 @@ def _onnx(model: Model, form: Form) -> bytes:
     graph = export_raw(model, half=form.half and not form.int8)
     if form.int8:
         graph = quantised(graph, calibration_photos(form.int8))
-    return graph if form.raw else completed(graph, model.spec, form.min_face)
+    return without_shapes(graph) if form.raw else completed(graph, model.spec, form.min_face)
