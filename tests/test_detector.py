@@ -161,6 +161,20 @@ def test_every_protocol_gives_boxes_in_the_images_frame(detector, photo, protoco
     np.testing.assert_allclose(faces.landmarks[0] * 2, LANDMARKS, atol=10)
 
 
+def test_landmarks_come_mostly_from_the_pass_that_sees_the_face_larger():
+    """A face of 48 pixels is seen at 48 and at 24, so its two votes count 8 to 1."""
+
+    def find(piece):
+        scale = len(piece.pixels) / 200
+        point = 10 if scale == 1 else 19
+        box, points = np.float32([[0, 0, 48, 48]]), np.full((1, 5, 2), point, np.float32)
+        return Faces(box * scale, np.float32([0.8]), points * scale)
+
+    spec = spec_of("emface_small", {"detect.pass_fit": 100, "detect.pass_step": 2})
+    detector = Detector(spec, lambda pieces, *_: list(map(find, pieces)), 0.5)
+    np.testing.assert_allclose(detector(np.zeros((200, 200, 3), np.uint8)).landmarks, 11)
+
+
 def test_the_pyramid_by_hand():
     passes = plan_passes(spec_of("emface_r50").detect, "pyramid", 3000, 4000)
     assert passes == [Pass(1, 0, 512), Pass(1 / 4, 256, 2048), Pass(1 / 16, 1024)]

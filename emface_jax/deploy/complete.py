@@ -15,11 +15,11 @@ from emface_jax.anchors import FIRST_STRIDE
 from emface_jax.boxes import CENTRE_VARIANCE, MAX_LOG_GROWTH, SIZE_VARIANCE
 from emface_jax.export.graph import Graph, Tensor
 from emface_jax.faces import LANDMARKS
-from emface_jax.inference.passes import largest_scale
+from emface_jax.inference.passes import CLEAR_FACE, DETAIL_POWER, largest_scale
 from emface_jax.spec import DetectSpec, ModelSpec
 
 _FLOAT, _INT = TensorProto.FLOAT, TensorProto.INT64
-_SCORE = 4  # the faces are rows of a box, a score and any landmarks
+_SCORE = 4  # the faces are rows of a box, a score, any landmarks and `Pass.detail`
 _NO_LIMIT = 2**31 - 1
 
 
@@ -45,7 +45,7 @@ class _Pass(NamedTuple):
 
 def completed(raw: bytes, spec: ModelSpec, min_face: float = 0) -> bytes:
     model = onnx.load_from_string(raw)
-    width = _SCORE + 1 + 2 * LANDMARKS * spec.model.head.landmarks
+    width = _SCORE + 2 + 2 * LANDMARKS * spec.model.head.landmarks
     graph, first_scale = Graph(prefix="all/"), largest_scale(spec, min_face)
     node = graph.node
     size = node("Cast", node("Shape", Tensor("images"), start=1, end=3), to=_FLOAT)
@@ -58,7 +58,7 @@ def completed(raw: bytes, spec: ModelSpec, min_face: float = 0) -> bytes:
     node("Gather", faces, _ints(_SCORE)[0], axis=1, name="scores")
     shapes: dict[str, list[str | int]] = {"boxes": ["faces", 4], "scores": ["faces"]}
     if spec.model.head.landmarks:
-        points = _columns(graph, faces, _SCORE + 1, width)
+        points = _columns(graph, faces, _SCORE + 1, width - 1)
         node("Reshape", points, _ints(-1, LANDMARKS, 2), name="landmarks")
         shapes["landmarks"] = ["faces", LANDMARKS, 2]
     image = helper.make_tensor_value_info("images", TensorProto.UINT8, [1, "height", "width", 3])
@@ -171,7 +171,8 @@ def _candidates(graph: Graph, spec: ModelSpec, outputs: list[Tensor], view_size:
     for marks in points:
         middles, steps = (node("Concat", *[x] * LANDMARKS, axis=1) for x in (middle, step))
         parts.append(node("Add", middles, node("Mul", marks, steps)))
-    return node("Concat", *parts, axis=1)
+    alike = node("Add", node("Mul", scores, _floats(0)), _floats(1))  # in detail, within a pass
+    return node("Concat", *parts, alike, axis=1)
 
 
 def _anchors(
@@ -200,9 +201,10 @@ def _anchors(
 
 def _in_image(graph: Graph, faces: Tensor, size: Tensor, view_size: Tensor, width: int) -> Tensor:
     """Scale a view's rows to the image, and clip their boxes."""
-    node, marks = graph.node, (width - _SCORE - 1) // 2
+    node, marks = graph.node, (width - _SCORE - 2) // 2
     # For each column: the height, the width, or neither.
-    scaled, clipped = _ints(1, 0, 1, 0, 2, *[1, 0] * marks), _ints(1, 0, 1, 0, 2, *[2, 2] * marks)
+    scaled = _ints(1, 0, 1, 0, 2, *[1, 0] * marks, 2)
+    clipped = _ints(1, 0, 1, 0, 2, *[2, 2] * marks, 2)
     factors = node("Concat", node("Div", size, view_size), _floats([1]), axis=0)
     most = node("Gather", node("Concat", size, _floats([math.inf]), axis=0), clipped)
     least = _floats(np.where(clipped < 2, 0, -math.inf))
@@ -219,11 +221,16 @@ def _areas(graph: Graph, boxes: Tensor) -> Tensor:
 
 
 def _trusted(graph: Graph, faces: Tensor, one: _Pass, detect: DetectSpec) -> Tensor:
+    """The rows that a pass is trusted with, each with its detail."""
     node = graph.node
     size = node("Mul", node("Sqrt", node("Reshape", _areas(graph, faces), _ints(-1))), one.scale)
     least = node("Where", one.is_first, _floats(0), _floats(detect.pass_faces[0]))
     most = node("Where", one.has_next, _floats(detect.pass_faces[1]), _floats(math.inf))
     within = node("And", node("Greater", size, least), node("LessOrEqual", size, most))
+    detail = node("Pow", node("Clip", size, _floats(1), _floats(CLEAR_FACE)), _floats(DETAIL_POWER))
+    faces = node(
+        "Concat", _columns(graph, faces, 0, -1), node("Unsqueeze", detail, _ints(1)), axis=1
+    )
     return node("Gather", faces, node("Reshape", node("NonZero", within), _ints(-1)))
 
 
@@ -247,8 +254,10 @@ def _suppressed(graph: Graph, faces: Tensor, detect: DetectSpec, width: int) -> 
         covers = node("Cast", covers, to=_FLOAT)
         earlier = node("CumSum", covers, _ints(0)[0], exclusive=1)  # a box votes for the best only
         votes = node("Mul", node("Relu", node("Sub", covers, earlier)), scores)
-        votes = node("Squeeze", votes, _ints(2))
-        totals = node("Max", node("ReduceSum", votes, _ints(1)), _floats(1e-12))
-        means = node("Div", node("MatMul", votes, faces), totals)
-        kept = node("Where", np.arange(width) == _SCORE, kept, means)
+        detailed = node("Mul", votes, _columns(graph, faces, width - 1, width))
+        columns = np.arange(width)
+        for weights, theirs in (votes, columns < _SCORE), (detailed, columns > _SCORE):
+            weights = node("Squeeze", weights, _ints(2))
+            totals = node("Max", node("ReduceSum", weights, _ints(1)), _floats(1e-12))
+            kept = node("Where", theirs, node("Div", node("MatMul", weights, faces), totals), kept)
     return node("Slice", kept, _ints(0), _ints(-1), _ints(0))

@@ -9,13 +9,15 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+import numpy as np
+
 from emface_jax.data.images import ImageLike, Photo, is_image, load_photo
 from emface_jax.errors import EmfaceError, require_choice, require_type
 from emface_jax.faces import Faces
 from emface_jax.inference.decoding import Search
 from emface_jax.inference.graph_cache import fingerprint
 from emface_jax.inference.nms import suppress
-from emface_jax.inference.passes import largest_scale, plan_passes, views
+from emface_jax.inference.passes import Pass, largest_scale, plan_passes, views
 from emface_jax.inference.runtime import Runtime, open_runtime
 from emface_jax.inference.tiles import TILE_SIDE, plan_tiles
 from emface_jax.overlap import overlapped
@@ -191,23 +193,27 @@ class Detector:
                     origins.append((index, one, one.to_image(view.shape, shape, tile.corner)))
         search = Search(self.threshold, BENCHMARK_CANDIDATES if self.capped else None)
         found = self.runtime(pieces, search, in_bulk)
-        parts: list[list[Faces]] = [[] for _ in photos]
+        parts: list[list[tuple[Pass, Faces]]] = [[] for _ in photos]
         for (index, one, to_image), faces in zip(origins, found, strict=True):
             if len(faces):
                 faces = faces.transformed(to_image).clipped(*photos[index].shape)
-                parts[index].append(faces.select(one.trusts(faces)))
-        return [self._merge([faces for faces in each if len(faces)]) for each in parts]
+                parts[index].append((one, faces.select(one.trusts(faces))))
+        return [self._merge([part for part in each if len(part[1])]) for each in parts]
 
-    def _merge(self, parts: list[Faces]) -> Faces:
-        detect = self.spec.detect
+    def _merge(self, parts: list[tuple[Pass, Faces]]) -> Faces:
+        detect, multiscale = self.spec.detect, self.protocol == "multiscale"
         if not parts:
             return Faces.empty(self.spec.model.head.landmarks)
-        if self.protocol == "multiscale":
-            faces = suppress(Faces.joined(parts), _MULTISCALE_IOU, vote=True)
-        elif len(parts) > 1:
-            faces = suppress(Faces.joined(parts), detect.nms_iou, detect.vote)
-        else:
-            faces = parts[0]
+        faces = parts[0][1]
+        if len(parts) > 1 or multiscale:
+            scores = np.concatenate([each.scores for _, each in parts])
+            detail = np.concatenate([one.detail(each) for one, each in parts])
+            faces = suppress(
+                Faces.joined(each for _, each in parts),
+                _MULTISCALE_IOU if multiscale else detect.nms_iou,
+                multiscale or detect.vote,
+                detail[np.argsort(-scores, kind="stable")],
+            )
         return faces[:BENCHMARK_FACES] if self.capped else faces
 
 

@@ -12,11 +12,13 @@ _BLOCK = 1024  # boxes taken in at once, at the least; this bounds the pairs whe
 _FEW = 96  # up to this many boxes, comparing every pair is the quickest way
 
 
-def suppress(faces: Faces, threshold: float, vote: bool = False) -> Faces:
+def suppress(
+    faces: Faces, threshold: float, vote: bool = False, detail: np.ndarray | float = 1
+) -> Faces:
     """Drop each face whose IoU with a better one that stays is above `threshold`.
 
     With `vote`, a face that stays gets the score-weighted mean of its own box and landmarks and
-    those of the faces that it drops.
+    those of the faces that it drops. Each face's `detail` weights its landmarks further.
     """
     if len(faces) < 2:
         return faces
@@ -31,16 +33,14 @@ def suppress(faces: Faces, threshold: float, vote: bool = False) -> Faces:
         return faces.select(kept)
     order = owner.argsort(kind="stable")
     starts = owner[order].searchsorted(kept)
-    weights = faces.scores[order].astype(float) + 1e-12
-    totals = np.add.reduceat(weights, starts)
+    weights = faces.scores.astype(float) + 1e-12
 
-    def voted(values: np.ndarray) -> np.ndarray:
-        return (np.add.reduceat(values[order].T * weights, starts, -1) / totals).T.astype(
-            np.float32
-        )
+    def voted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        sums = np.add.reduceat(values[order].T * weights[order], starts, -1)
+        return (sums / np.add.reduceat(weights[order], starts)).T.astype(np.float32)
 
-    points = None if faces.landmarks is None else voted(faces.landmarks)
-    return Faces(voted(faces.boxes), faces.scores[kept], points)
+    points = None if faces.landmarks is None else voted(faces.landmarks, weights * detail)
+    return Faces(voted(faces.boxes, weights), faces.scores[kept], points)
 
 
 def _owners(boxes: np.ndarray, threshold: float) -> np.ndarray:

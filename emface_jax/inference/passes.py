@@ -14,6 +14,9 @@ from emface_jax.spec import DetectSpec, ModelSpec
 
 _MULTISCALE = {0.5: (30, math.inf), 1: (0, math.inf), 1.5: (0, 100), 2: (0, 100)}
 _EASY_ANCHOR_SIZES = 5 / 3  # as a multiple of the smallest anchor
+# When passes vote on a face's landmarks, each counts by the face's size in its view, up to
+# `CLEAR_FACE` pixels, to this power.
+CLEAR_FACE, DETAIL_POWER = 48, 3
 
 
 class Pass(NamedTuple):
@@ -35,6 +38,10 @@ class Pass(NamedTuple):
     def trusts(self, faces: Faces) -> np.ndarray:
         size = size_of(faces.boxes)
         return (size > self.smallest) & (size <= self.largest)
+
+    def detail(self, faces: Faces) -> np.ndarray:
+        """How much its landmarks count beside another pass's, for each face."""
+        return (size_of(faces.boxes) * self.scale).clip(1, CLEAR_FACE) ** DETAIL_POWER
 
 
 def easy_face_size(spec: ModelSpec) -> float:
