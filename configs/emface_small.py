@@ -1,4 +1,4 @@
-"""The most accurate bundled model: a small EMface with landmarks, and a recipe for one GPU.
+"""The most accurate bundled model: a small EMface with landmarks, and a recipe for a CPU.
 
     python train.py --config=configs/emface_small.py
 
@@ -36,7 +36,7 @@ def get_config() -> ConfigDict:
             "detect.pass_step": 2,
             "detect.pass_fit": 160,
             "detect.pass_faces": (12, 128),
-            "data.image_size": 320,
+            "data.image_size": 256,
             "data.sampling": "faces",
             "data.min_face": 3.0,
             "data.large_every": 4,
@@ -45,26 +45,26 @@ def get_config() -> ConfigDict:
             "data.portraits": 0.06,
             "data.degraded": 0.2,
             "data.backgrounds": 0.14,
-            "data.mosaics": 0.25,
-            "train.steps": 14_000,
-            "train.batch_size": 96,
+            "data.mosaics": 0.3,
+            "train.steps": 6400,
+            "train.batch_size": 16,
             "train.backbone_weights": "timm/resnet18.a1_in1k",
             "train.backbone_stages": 3,
-            "train.frozen": ("backbone/stem",),
+            "train.frozen": ("backbone/stem", "backbone/stage1"),
             "train.loss": "quality",
             "train.landmark_weight": 14.0,
             "train.background_weight": 4.0,
             "train.anchor_quota": 4,
             "train.optimizer": "muon",
-            "train.learning_rate": 1.2e-3,
+            "train.learning_rate": 1.5e-3,
             "train.weight_decay": 0.06,
             "train.clip_norm": 5.0,
-            "train.average_decay": 0.998,
+            "train.average_decay": 0.995,
             "train.least_warmup_steps": 100,
             "train.warmup": 0.01,
             "train.drops": (),
             "train.cooldown": 0.6,
             "train.solo": 1.0,
-            "train.checkpoint_every": 1000,
+            "train.checkpoint_every": 250,
         },
     )

@@ -1,8 +1,8 @@
-"""The quickest bundled model: a light EMface that learns from `emface_small`, on one GPU.
+"""A light EMface, at a sixth of the cost of `emface_small`, that learns from it.
 
     python train.py --config=configs/emface_tiny.py
 
-docs/model-card.md gives its scores.
+No trained weights of it are bundled.
 """
 
 from ml_collections import ConfigDict
@@ -22,11 +22,16 @@ def get_config() -> ConfigDict:
             # With no mean to subtract, the first convolution takes an image's bytes as they are.
             "model.mean": (0.0, 0.0, 0.0),
             "model.std": (128.0, 128.0, 128.0),
-            "train.steps": 20_000,
+            "detect.pass_step": 4,
+            "detect.pass_fit": 320,
+            "detect.pass_faces": (10, 192),
+            "train.steps": 40_000,
             "train.backbone_weights": "",
             "train.teacher": "emface_small",
             "train.frozen": (),
             "train.learning_rate": 3e-3,
             "train.weight_decay": 0.04,
+            "train.average_decay": 0.998,
+            "train.checkpoint_every": 1000,
         },
     )

@@ -12,7 +12,6 @@ def get_config() -> ConfigDict:
     return load_config(
         "emface_small",
         {
-            "data.image_size": 256,
             "data.mosaics": 0.0,
             "train.init_from": "emface_small",
             "train.steps": 300,
@@ -20,7 +19,6 @@ def get_config() -> ConfigDict:
             "train.learning_rate": 4e-4,
             "train.frozen": ("backbone/stem", "backbone/stage1/block0"),
             "train.weight_decay": 0.02,
-            "train.average_decay": 0.995,
             "train.least_warmup_steps": 20,
             "train.warmup": 0.1,
             "train.freeze_norm": True,

@@ -78,8 +78,9 @@ class Augmentation:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, Labels]:
         """A crop that shows the box `face` at a size."""
-        window = self._window_around(face, face_size / float(size_of(face)), *image.shape[:2], rng)
-        return self._varied(image, labels.clipped(*image.shape[:2]), window, rng)
+        height, width = image.shape[:2]
+        window = self._window_around(face, face_size / float(size_of(face)), height, width, rng)
+        return self._varied(image, labels.clipped(height, width), window, rng)
 
     def _crop(
         self, image: np.ndarray, labels: Labels, rng: np.random.Generator

@@ -27,7 +27,7 @@ class Mosaics:
     """Draws on the faces that have landmarks, or on all of them if none has."""
 
     def __init__(self, examples: Sequence[Example], capacity: int) -> None:
-        faces = [(e, row) for e in examples for row in np.flatnonzero(e.usable)]
+        faces = [(e, row) for e in examples for row in np.flatnonzero(e.usable).tolist()]
         faces = [(e, row) for e, row in faces if np.isfinite(_points(e.labels)[row]).all()] or faces
         self._faces = sorted(faces, key=lambda face: float(size_of(face[0].boxes[face[1]])))
         self._sizes = np.array([size_of(example.boxes[row]) for example, row in self._faces])
@@ -59,10 +59,8 @@ class Mosaics:
     def _face_for(self, size: float, rng: np.random.Generator) -> tuple[Example, int]:
         """One that is sharp enough at that size."""
         count = len(self._faces)
-        first = min(
-            self._sizes.searchsorted(size / MOST_ENLARGEMENT), count * (1 - _FEWEST_CHOICES)
-        )
-        return self._faces[rng.integers(int(first), count)]
+        sharp = int(self._sizes.searchsorted(size / MOST_ENLARGEMENT))
+        return self._faces[rng.integers(min(sharp, int(count * (1 - _FEWEST_CHOICES))), count)]
 
 
 def _points(labels: Labels) -> np.ndarray:
