@@ -17,7 +17,7 @@ from emface_jax.inference.decoding import Piece, Search, faces_in
 from emface_jax.inference.passes import plan_passes
 from emface_jax.storage.zoo import BUNDLED, BUNDLED_DIR, QUICKEST, load_model
 
-SAMPLE_AP = {"emface_small": (0, 0, 0), "emface_tiny": (0, 0, 0)}
+SAMPLE_AP = {"emface_small": (92.81, 90.25, 82.39)}
 
 
 def one_pass(**options):

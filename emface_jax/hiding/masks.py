@@ -16,7 +16,7 @@ METHODS = ("blur", "pixelate", "fill")
 SHAPES = ("auto", "ellipse", "box")
 MARGIN = 0.15
 
-_EXTRA_PIXELS = 2  # on each side, beyond the margin, since a small face's box is the least exact
+_EXTRA_PIXELS = 8  # on each side, beyond the margin, since a small face's box is the least exact
 _FEATHER = 0.15  # an ellipse fades out over this share of its radius, outside the full cover
 _CELLS = 4  # a hidden region keeps this many colours along each side, whatever its size
 
