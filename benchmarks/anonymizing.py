@@ -15,10 +15,9 @@ import numpy as np
 from emface_jax import Detector, Faces, Mask, video_frames
 from emface_jax.boxes import sides
 from emface_jax.data.examples import Example
-from emface_jax.hiding.anonymizer import cautious
+from emface_jax.hiding.anonymizer import boxes_to_hide, cautious
 from emface_jax.hiding.following import follow
 from emface_jax.hiding.record import Schedule
-from emface_jax.hiding.search import search_pixels
 from emface_jax.media.clips import Frame
 from emface_jax.media.paint import Layer
 from emface_jax.overlap import overlapped
@@ -54,7 +53,7 @@ def searched(
         pixels = np.ascontiguousarray(
             np.rot90((example.pixels() * light).astype(np.uint8), quarters)
         )
-        canvas = showing(search_pixels(detector, [pixels], in_bulk=True).boxes, pixels.shape)
+        canvas = showing(boxes_to_hide(detector, pixels, in_bulk=True), pixels.shape)
         return example, np.rot90(canvas, -quarters)
 
     return overlapped(search, examples)

@@ -152,3 +152,9 @@ def page_in_a_browser(path):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def sure_faces(out):
+    """For each file in `anonymize`'s record, how many clear faces it covered."""
+    files = json.loads((out / "record.json").read_text())["files"]
+    return [sum(x["covered"] and x["score"] > 0.6 for x in file["faces"]) for file in files]

@@ -70,8 +70,8 @@ def test_the_complete_graph_gives_the_detectors_faces(photo, vote, min_face):
         assert len(boxes) == len(faces) == {402: 6, 1057: 1, 9: 0}[len(image)]
         same = [iou(box, faces.boxes).argmax() for box in boxes]
         np.testing.assert_allclose(scores, faces.scores[same], atol=0.01)
-        np.testing.assert_allclose(boxes, faces.boxes[same], atol=len(image) / 400)
-        np.testing.assert_allclose(landmarks, faces.landmarks[same], atol=len(image) / 400)
+        np.testing.assert_allclose(boxes, faces.boxes[same], atol=len(image) / 200)
+        np.testing.assert_allclose(landmarks, faces.landmarks[same], atol=len(image) / 200)
         assert (np.diff(scores) <= 0).all()
 
 

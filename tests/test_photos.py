@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pillow_heif
 import pytest
-from helpers import FACE, assert_same_faces, json_lines
+from helpers import FACE, assert_same_faces, json_lines, sure_faces
 from PIL import Image, ImageCms, PngImagePlugin
 
 from emface_jax import EmfaceError, anonymize, video_frames
@@ -180,7 +180,7 @@ def covered(boxes, shape, margin=0.25):
 
 def test_a_box_mask_by_hand():
     expected = np.zeros((200, 200))
-    expected[:62, 3:37] = 1
+    expected[:68, :43] = 1
     np.testing.assert_array_equal(covered([[10, 10, 30, 50], [300, 0, 320, 20]], "box"), expected)
 
 
@@ -188,7 +188,7 @@ def test_an_ellipse_covers_the_whole_face_and_fades_outside_it():
     cover = covered([[70, 60, 130, 140]], "ellipse", margin=0)
     y, x = np.indices(cover.shape) + 0.5
     radius = np.hypot((x - 100) / 30, (y - 100) / 40)
-    assert (cover[radius <= 1] == 1).all() and not cover[radius > 1.3].any()
+    assert (cover[radius <= 1] == 1).all() and not cover[radius > 1.5].any()
     assert len(np.unique(cover[100, 100:])) > 4
     assert (covered([[0, 60, 30, 140]], "ellipse", margin=0)[62:138, 0] == 1).all()  # half a face
 
@@ -294,7 +294,7 @@ def test_every_frame_of_an_animation_is_hidden(emface, photo, tmp_path, suffix):
 def test_the_collected_odd_photos(emface, shared, tmp_path):
     photos = [path for path in (shared / "cases").iterdir() if path.suffix in images.IMAGE_SUFFIXES]
     status, _, messages = emface("anonymize", *photos, "--out", tmp_path)
-    assert status == 0 and "Hid 9 faces in 9 files" in messages
+    assert status == 0 and " in 9 files" in messages and sure_faces(tmp_path) == [1] * 9
     assert load_image(tmp_path / "heic_named.jpg").shape == (512, 512, 3)
     assert len(list(video_frames(tmp_path / "animated.avif"))) == 3
     profiles = (

@@ -122,3 +122,14 @@ def test_a_cut_is_found_and_a_flash_or_a_pan_is_none(photo):
     frames = (Frame(n, n / RATE, np.ascontiguousarray(x)) for n, x in enumerate(pictures))
     results = list(with_cuts(frames))
     assert len(results) == 21 and [frame.number for frame, cut in results if cut] == [10]
+
+
+@pytest.mark.parametrize(
+    ("scores", "frames", "covered"),
+    [([0.3], 50, False), ([0.3] * 5, 50, True), ([0.5], 50, True), ([0.3], 2, True)],
+)
+def test_a_weak_face_is_covered_once_it_is_seen_often_enough(scores, frames, covered):
+    pixels, box = np.zeros((90, 90, 3), np.uint8), np.float32([[20, 20, 50, 60]])
+    seen = [Faces(box, np.float32([score])) for score in scores] + [Faces.empty()] * frames
+    found = ((Frame(n, n / 25, pixels), False, seen[n]) for n in range(frames))
+    assert {region.covered for region in follow(found, 0.25)} == {covered}

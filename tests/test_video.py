@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 import pytest
-from helpers import FACE, assert_same_faces, json_lines, start
+from helpers import FACE, assert_same_faces, json_lines, start, sure_faces
 
 from emface_jax import Faces, video_frames
 from emface_jax.hiding import anonymizer
@@ -221,8 +221,8 @@ def test_odd_videos_keep_all_of_their_frames_and_sound(
     ],
 )
 def test_the_collected_odd_videos(emface, shared, tmp_path, name, count, seconds):
-    status, _, messages = emface("anonymize", shared / "cases" / name, "--out", tmp_path)
-    assert status == 0 and "Hid 1 face " in messages
+    status = emface("anonymize", shared / "cases" / name, "--out", tmp_path)[0]
+    assert status == 0 and sure_faces(tmp_path) == [1]
     with av.open(str(next(tmp_path.glob("*.mp4")))) as result:
         assert result.streams.video[0].frames == count
         lengths = [float(stream.duration * stream.time_base) for stream in result.streams.audio]

@@ -28,6 +28,11 @@ def cautious(detector: Detector, threshold: float | None = None) -> Detector:
     return detector.with_threshold(usual if threshold is None else threshold)
 
 
+def _wider(detector: Detector) -> Detector:
+    """One that finds the doubtful faces too. They also vote on the sure ones' boxes."""
+    return detector.with_threshold(_DOUBTFUL_SHARE * detector.threshold)
+
+
 @functools.cache
 def usual_detector() -> Detector:
     return Detector.load(MOST_ACCURATE)
@@ -45,15 +50,20 @@ def anonymize(
     """A copy of an image as an RGB array, with its faces hidden as the command hides them."""
     mask, pixels = Mask(method, shape, margin), load_image(image).copy()
     detector = cautious(detector or usual_detector(), threshold)
-    mask.apply([Layer(pixels)], search_pixels(detector, [pixels], in_bulk=False).boxes)
+    mask.apply([Layer(pixels)], boxes_to_hide(detector, pixels, in_bulk=False))
     return pixels
+
+
+def boxes_to_hide(detector: Detector, pixels: np.ndarray, in_bulk: bool) -> np.ndarray:
+    faces = search_pixels(_wider(detector), [pixels], in_bulk)
+    return faces.boxes[faces.scores > detector.threshold]
 
 
 def regions_in(
     source: Picture | Clip, detector: Detector, thorough: bool, in_bulk: bool
 ) -> list[Region]:
     """The faces above the detector's threshold, and the doubtful ones a little below it."""
-    sure, wider = detector.threshold, detector.with_threshold(_DOUBTFUL_SHARE * detector.threshold)
+    sure, wider = detector.threshold, _wider(detector)
     if isinstance(source, Picture):
         return [
             Region(box=box, score=score, covered=score > sure, doubtful=score <= sure)

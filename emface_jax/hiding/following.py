@@ -15,6 +15,9 @@ from emface_jax.media.clips import Frame
 from emface_jax.media.tracking import MOTION_SECONDS, Link, Tracker, shift_per_second
 
 HOLD_SECONDS = 0.4  # a mask comes this long before its face is first found, and stays after
+# Among many frames, almost anything passes a cautious threshold once. So a path is a face when its
+# scores exceed the threshold by this much in all, or in a very short shot by less.
+_EVIDENCE, _EVIDENCE_A_FRAME = 0.2, 0.01
 _SMOOTHED_SECONDS = 0.1  # on either side
 _MOST_SMOOTHING = 0.06  # of a face's size: smoothing never takes a mask further from its detection
 
@@ -40,8 +43,10 @@ def follow(found: Iterable[tuple[Frame, bool, Faces]], sure_score: float) -> lis
     for detections in paths.values():
         shot = bisect.bisect_right(shots, detections[0].frame)
         best = max(detections, key=lambda one: one.score)
-        if best.score > sure_score:
-            regions += _tracks(detections, clock, range(shots[shot - 1], shots[shot]))
+        frames = range(shots[shot - 1], shots[shot])
+        evidence = sum(max(0, one.score - sure_score) for one in detections)
+        if evidence > min(_EVIDENCE, _EVIDENCE_A_FRAME * (len(frames) - 1)):
+            regions += _tracks(detections, clock, frames)
         else:
             row = np.array([[best.frame, times[best.frame], *best.box]])
             regions.append(
