@@ -1,4 +1,4 @@
-"""A light EMface, at a sixth of the cost of `emface_small`, that learns from it.
+"""A light EMface, at an eighth of the cost of `emface_small`, that learns from it.
 
     python train.py --config=configs/emface_tiny.py
 

@@ -45,7 +45,7 @@ def require_size(size: int) -> None:
 def require_landmarks(present: bool) -> None:
     if not present:
         raise EmfaceError(
-            "aligning needs landmarks, and this model gives none; the bundled ones do"
+            "aligning needs landmarks, and this model gives none; emface_small does"
         )
 
 
