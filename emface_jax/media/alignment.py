@@ -44,9 +44,7 @@ def require_size(size: int) -> None:
 
 def require_landmarks(present: bool) -> None:
     if not present:
-        raise EmfaceError(
-            "aligning needs landmarks, and this model gives none; emface_small does"
-        )
+        raise EmfaceError("aligning needs landmarks, and this model gives none; emface_small does")
 
 
 def similarity(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
