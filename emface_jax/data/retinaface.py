@@ -49,7 +49,7 @@ def read_labels(path: Path) -> list[Example]:
 def _labels(path: Path, lines: list[Line]) -> Labels:
     rows = parse_rows(path, lines, "x y w h", _COLUMNS)
     points = rows[:, 4:].reshape(-1, LANDMARKS, 3)
-    box_only = ~points[:, 1:].any(axis=(1, 2), keepdims=True)[..., 0]
+    box_only = np.count_nonzero(points[:, 1:], axis=(1, 2))[:, None] == 0
     missing = (points[..., 2] < 0) | (points[..., :2] == -1).all(axis=-1) | box_only
     landmarks = np.where(missing[..., None], np.nan, points[..., :2]).astype(np.float32)
     return Labels.of(from_xywh(rows)).replace(landmarks=landmarks)
