@@ -1,7 +1,7 @@
 """Crops that are grids of close-ups from many photos.
 
-An ordinary crop holds about one face that is large enough to show its features. A mosaic holds
-ten, so landmarks and turned faces are learnt from far fewer crops.
+An ordinary crop holds few faces that are large enough to show their features. A mosaic holds one in
+every cell, and so gives more to learn landmarks and turned faces from.
 """
 
 import dataclasses

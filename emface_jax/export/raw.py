@@ -24,7 +24,7 @@ _TRACED_SHAPE = (1, 320, 448, 3)  # no size from it reaches the graph
 def export_raw(model: Model, *, fold: bool = True, half: bool = False) -> bytes:
     """The graph of `predict`, for any batch, height and width. `half` stores kernels as float16."""
     require_fit(model.spec.model, model.variables)
-    return trace_onnx(
+    return trace_onnx(  # JAX would sort a plain dict's names, and the outputs' order is fixed
         lambda *inputs: OrderedDict(zip(_RAW_OUTPUTS, predict(model.spec, *inputs), strict=False)),
         model.variables,
         json.dumps({"format_version": FORMAT_VERSION, **model.header()}),

@@ -30,7 +30,7 @@ def lesson(spec: ModelSpec, variables: Variables, pixels: jax.Array, mode: Mode 
 
 
 def in_openvino(teacher: Model, precision: str) -> Callable[[np.ndarray], Lesson]:
-    """On a CPU, this is several times as quick as JAX. `auto` is bfloat16 if the CPU has it."""
+    """For training on a CPU. `auto` is bfloat16 if the CPU has it."""
 
     def traced(variables: Variables, pixels: jax.Array) -> Lesson:
         return lesson(teacher.spec, variables, pixels)
