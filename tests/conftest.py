@@ -110,3 +110,8 @@ def server(monkeypatch):
         threading.Thread(target=functools.partial(web.serve_forever, 0.01), daemon=True).start()
         yield web
         web.shutdown()
+
+
+@pytest.fixture
+def still(photo):
+    return photo[::2, ::2]
