@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from emface_jax.data.image_folder import walk_files
 from emface_jax.data.images import IMAGE_SUFFIXES, load_image
+from emface_jax.deploy.rounding import patch_products, rounded_rows
 from emface_jax.errors import EmfaceError
 from emface_jax.inference.openvino_runtime import import_openvino
 from emface_jax.pixels import resized
@@ -36,8 +37,7 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
     """Each convolution of a float32 graph takes its input and its kernel through 8 bits."""
     model = onnx.load_from_string(raw)
     graph = model.graph
-    sources = list(dict.fromkeys(node.input[0] for node in graph.node if node.op_type == "Conv"))
-    ranges = _ranges(raw, sources, photos)
+    ranges, products = _measure(raw, [n for n in graph.node if n.op_type == "Conv"], photos)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes, rounded = [], dict[str, str]()
 
@@ -53,10 +53,10 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
             name = node.input[1]
             kernel = numpy_helper.to_array(constants.pop(name))
             steps = np.maximum(np.abs(kernel).max(axis=(1, 2, 3)), 1e-12) / _KERNEL_LIMIT
+            rows = kernel.reshape(len(kernel), -1) / steps[:, None]
+            whole = rounded_rows(rows, products[name], _KERNEL_LIMIT)
             parts = (
-                constant(
-                    f"{name}_bytes", (kernel / steps[:, None, None, None]).round().astype(np.int8)
-                ),
+                constant(f"{name}_bytes", whole.reshape(kernel.shape)),
                 constant(f"{name}_step", steps.astype(np.float32)),
                 constant(f"{name}_zero", np.zeros(len(steps), np.int8)),
             )
@@ -80,21 +80,33 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _ranges(
-    raw: bytes, names: list[str], photos: Iterable[np.ndarray]
-) -> dict[str, tuple[float, float]]:
-    """The least and the most that each tensor usually holds, with 0 between them."""
+def _measure(
+    raw: bytes, convolutions: list[onnx.NodeProto], photos: Iterable[np.ndarray]
+) -> tuple[dict[str, tuple[float, float]], dict[str, np.ndarray]]:
+    """What convolutions are given.
+
+    That is the least and the most that each input usually holds, with 0 between them, and for each
+    kernel its `patch_products`.
+    """
     core = import_openvino().Core()
     network = core.read_model(raw)
-    network.add_outputs(names)
+    seen: dict[str, list[np.ndarray]] = {node.input[0]: [] for node in convolutions}
+    network.add_outputs(list(seen))
     run = core.compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    seen: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    products: dict[str, np.ndarray] = {}
     for pixels in photos:
         results = run(pixels[None])
-        for name in names:
-            seen[name].append(np.quantile(results[name], (1 - _KEPT_SHARE, _KEPT_SHARE)))
-    return {
+        for name, each in seen.items():
+            each.append(np.quantile(results[name], (1 - _KEPT_SHARE, _KEPT_SHARE)))
+        for node in convolutions:
+            given = {one.name: helper.get_attribute_value(one) for one in node.attribute}
+            source, kernel = node.input[:2]
+            for group in np.split(results[source][0], given["group"]):
+                more = patch_products(group, given["kernel_shape"], given["dilations"])
+                products[kernel] = products.get(kernel, 0) + more
+    ranges = {
         name: (min(0, np.quantile(lows, 0.1)), max(0, np.quantile(highs, 0.9)))
         for name, each in seen.items()
         for lows, highs in [np.transpose(each)]
     }
+    return ranges, products

@@ -1,12 +1,14 @@
 """What a teacher makes of a batch of crops, in JAX or in OpenVINO."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
+import onnx
 
 from emface_jax.cores import usable_cores
+from emface_jax.deploy.int8 import quantised
 from emface_jax.export.raw import trace_onnx
 from emface_jax.inference.openvino_runtime import import_openvino
 from emface_jax.models.layers import Mode, Variables
@@ -29,8 +31,10 @@ def lesson(spec: ModelSpec, variables: Variables, pixels: jax.Array, mode: Mode 
     return values | {f"taught_features{stage}": outputs.features[stage] for stage in stages}
 
 
-def in_openvino(teacher: Model, precision: str) -> Callable[[np.ndarray], Lesson]:
-    """For training on a CPU. `auto` is bfloat16 if the CPU has it."""
+def in_openvino(
+    teacher: Model, precision: str, typical: Iterable[np.ndarray]
+) -> Callable[[np.ndarray], Lesson]:
+    """For training on a CPU. `auto` is int8, with its ranges measured on the `typical` crops."""
 
     def traced(variables: Variables, pixels: jax.Array) -> Lesson:
         return lesson(teacher.spec, variables, pixels)
@@ -43,13 +47,16 @@ def in_openvino(teacher: Model, precision: str) -> Callable[[np.ndarray], Lesson
     if precision == "float32":
         options["INFERENCE_PRECISION_HINT"] = "f32"
     graph = trace_onnx(traced, teacher.variables, "", fold=True, half=False)
+    names = [output.name for output in onnx.load_from_string(graph).graph.output]
+    if precision == "auto":
+        graph = quantised(graph, typical)
     network = core.compile_model(core.read_model(graph), "CPU", options)
 
     def run(crops: np.ndarray) -> Lesson:
         results = [network(crop[None]) for crop in crops]  # one at a time stays in the CPU's cache
         return {
             name: np.stack([np.moveaxis(each[name][0], 0, -1) for each in results])
-            for name in (output.any_name for output in network.outputs)
+            for name in names
         }
 
     return run

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Generator, Iterator
 
@@ -23,6 +24,7 @@ from emface_jax.training.teaching import with_teacher
 
 _TRIAL_CYCLES, _TRIAL_SECONDS = 50, 5.0  # whichever ends first
 _FIT_MARGIN = 0.95  # leaves time to save
+_TYPICAL_CROPS = 64  # always the run's first, so that a resumed run has the same teacher
 
 
 class Stepper:
@@ -31,20 +33,22 @@ class Stepper:
         self.spec, self.recipe = parse_spec(ModelSpec, plan.config), parse_spec(Recipe, self._train)
         network = self.spec.model
         objective = from_labels(network, self.recipe)
+        share = jax.process_index(), jax.process_count(), jax.device_count()
+        self._make = BatchMaker(plan.config, plan.dataset.present, plan.backgrounds, *share)
         self._lesson_for = None
         if plan.teacher:
             objective = with_teacher(objective, network, self.recipe, plan.teacher)
             if not steps.on_accelerator() and not plan.teacher.spec.model.has_own_parts:
-                self._lesson_for = in_openvino(plan.teacher, self.recipe.precision)
+                crops = (crop for step in itertools.count() for crop in self._make(step)["image"])
+                typical = itertools.islice(crops, _TYPICAL_CROPS)
+                self._lesson_for = in_openvino(plan.teacher, self.recipe.precision, typical)
         self._step_for = functools.cache(
             lambda branch: steps.make_step(network, self.recipe, branch, objective)
         )
         self._compiled: set[tuple[int, bool]] = set()
 
     def batches(self, start: int) -> Generator[Arrays, None, None]:
-        plan, share = self._plan, (jax.process_index(), jax.process_count(), jax.device_count())
-        make = BatchMaker(plan.config, plan.dataset.present, plan.backgrounds, *share)
-        with contextlib.closing(training_batches(make, start)) as batches:
+        with contextlib.closing(training_batches(self._make, start)) as batches:
             for batch in batches:
                 lesson = self._lesson_for(batch["image"]) if self._lesson_for else {}
                 yield steps.shard(batch | lesson, self._train.accumulation)
