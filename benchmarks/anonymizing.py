@@ -21,6 +21,7 @@ from emface_jax.hiding.record import Schedule
 from emface_jax.media.clips import Frame
 from emface_jax.media.paint import Layer
 from emface_jax.overlap import overlapped
+from emface_jax.pixels import turned
 from emface_jax.storage.zoo import MOST_ACCURATE
 
 WHITE = 255
@@ -50,11 +51,9 @@ def searched(
     detector = cautious(Detector.load(flags.model))
 
     def search(example: Example) -> tuple[Example, np.ndarray]:
-        pixels = np.ascontiguousarray(
-            np.rot90((example.pixels() * light).astype(np.uint8), quarters)
-        )
+        pixels = turned((example.pixels() * light).astype(np.uint8), quarters)
         canvas = showing(boxes_to_hide(detector, pixels, in_bulk=True), pixels.shape)
-        return example, np.rot90(canvas, -quarters)
+        return example, turned(canvas, -quarters)
 
     return overlapped(search, examples)
 

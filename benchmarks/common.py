@@ -53,16 +53,6 @@ def portraits(examples: Iterable[Example], side: int) -> Iterator[tuple[np.ndarr
             yield portrait, (box - [left, top] * 2) * scale
 
 
-def turned(image: np.ndarray, faces: Any, quarters: int) -> tuple[np.ndarray, Any]:
-    """An image and its record of faces, turned anticlockwise."""
-    for _ in range(quarters % 4):
-        image, faces = (
-            np.rot90(image),
-            faces.transformed(np.array([[0, 1, 0], [-1, 0, image.shape[1]]])),
-        )
-    return np.ascontiguousarray(image), faces
-
-
 def run_checks(
     description: str | None,
     checks: Sequence[Callable[..., None]],

@@ -20,7 +20,8 @@ from emface_jax.data.datasets import DataSource
 from emface_jax.evaluation.benchmark import open_benchmark
 from emface_jax.evaluation.matches import FOUND_ERROR, Matches, landmark_errors
 from emface_jax.evaluation.scoring import detect_all
-from emface_jax.storage.zoo import QUICKEST
+from emface_jax.pixels import turned
+from emface_jax.storage.zoo import DEFAULT_MODEL
 
 WANTED_RECALL = 0.66
 BANDS = (10, 20, 40, np.inf)  # of faces' heights
@@ -71,9 +72,9 @@ def turns(flags: Namespace) -> None:
     for quarters in range(4):
         examples, found = benchmark.dataset.present, {}
         for example, photo, faces in detector.stream(
-            examples, lambda e, q=quarters: detector.read(np.rot90(e.pixels(), q))
+            examples, lambda e, q=quarters: detector.read(turned(e.pixels(), q))
         ):
-            found[example.name] = common.turned(photo.pixels, faces, -quarters)[1]
+            found[example.name] = faces.turned(-quarters, *photo.shape)
         common.row(90 * quarters, *(100 * curve.ap for curve in benchmark.curves(found).values()))
 
 
@@ -116,4 +117,6 @@ def groups(flags: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    common.run_checks(__doc__, [thresholds, portraits, blanks, turns, landmarks, groups], QUICKEST)
+    common.run_checks(
+        __doc__, [thresholds, portraits, blanks, turns, landmarks, groups], DEFAULT_MODEL
+    )

@@ -31,7 +31,7 @@ from emface_jax.export.raw import export_raw
 from emface_jax.inference.jax_runtime import GATHERED_PHOTOS, plan_batches
 from emface_jax.inference.passes import plan_passes
 from emface_jax.inference.tiles import plan_tiles
-from emface_jax.storage.zoo import QUICKEST, load_model
+from emface_jax.storage.zoo import DEFAULT_MODEL, load_model
 
 MIN_FACE = 100
 
@@ -157,4 +157,4 @@ def add_flags(parser: ArgumentParser) -> None:
 
 if __name__ == "__main__":
     checks = [min_face_time, min_face_recall, busy_cores, no_threshold, onnx_file, compiles]
-    common.run_checks(__doc__, checks, QUICKEST, add_flags)
+    common.run_checks(__doc__, checks, DEFAULT_MODEL, add_flags)

@@ -15,7 +15,7 @@ from emface_jax.evaluation.scoring import detect_all
 from emface_jax.inference.decoding import Piece, Search
 from emface_jax.inference.jax_runtime import CPU_MULTIPLE
 from emface_jax.pixels import padded
-from emface_jax.storage.zoo import QUICKEST
+from emface_jax.storage.zoo import DEFAULT_MODEL
 
 
 class Padding:
@@ -32,7 +32,7 @@ class Padding:
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--model", default=QUICKEST)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--precisions", nargs="+", default=["float32", "bfloat16", "int8"])
     flags = parser.parse_args()
     benchmark = open_benchmark(DataSource(flags.data_dir), "val")

@@ -21,7 +21,7 @@ from emface_jax.data.examples import Example
 from emface_jax.data.wider_format import format_annotations
 from emface_jax.evaluation.predictions import format_prediction
 from emface_jax.faces import Labels
-from emface_jax.storage.zoo import QUICKEST
+from emface_jax.storage.zoo import DEFAULT_MODEL
 
 EMFACE = [sys.executable, "-m", "emface_jax"]
 
@@ -108,13 +108,13 @@ def labels(_: list[np.ndarray], count: int, path: Path) -> Path:
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--model", default=QUICKEST)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     flags = parser.parse_args()
     photos, model = common.photos(flags.data_dir, 1024, 768, 12), f"--model={flags.model}"
     print(common.processor())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        if flags.model == QUICKEST:
+        if flags.model == DEFAULT_MODEL:
             os.environ["EMFACE_CACHE_DIR"] = str(folder / "empty cache")
         start_up(flags.model, photos[0], folder)
         new_shapes(flags.model, photos[0])

@@ -1,4 +1,4 @@
-"""The bundled model: a small EMface with landmarks, and a recipe for a CPU.
+"""The most accurate bundled model: a small EMface with landmarks, and a recipe for a CPU.
 
     python train.py --config=configs/emface_small.py
 

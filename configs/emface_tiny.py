@@ -2,7 +2,7 @@
 
     python train.py --config=configs/emface_tiny.py
 
-No trained weights of it are bundled.
+docs/model-card.md gives the scores of its bundled weights.
 """
 
 from ml_collections import ConfigDict
@@ -24,14 +24,20 @@ def get_config() -> ConfigDict:
             "model.std": (128.0, 128.0, 128.0),
             "detect.pass_step": 4,
             "detect.pass_fit": 320,
-            "detect.pass_faces": (10, 192),
-            "train.steps": 40_000,
+            "detect.pass_faces": (16, 192),
+            "data.turned": 0.22,
+            "data.tilted": 0.2,
+            "data.degraded": 0.15,
+            "data.mosaics": 0.2,
+            "train.steps": 9000,
             "train.backbone_weights": "",
             "train.teacher": "emface_small",
             "train.frozen": (),
+            # At 14, the landmarks' gradient was five times the scores' in the layers they share.
+            "train.landmark_weight": 3.5,
             "train.learning_rate": 3e-3,
             "train.weight_decay": 0.04,
             "train.average_decay": 0.998,
-            "train.checkpoint_every": 1000,
+            "train.checkpoint_every": 500,
         },
     )

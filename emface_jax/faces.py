@@ -48,6 +48,14 @@ class _Rows:
             boxes=boxes, landmarks=points[:, MIRRORED_ORDER] if mirrored else points
         )
 
+    def turned(self, quarters: int, height: int, width: int) -> Self:
+        """The faces of an image of that size, once it is turned as `pixels.turned` does it."""
+        faces = self
+        for _ in range(quarters % 4):
+            faces = faces.transformed(np.array([[0.0, 1, 0], [-1, 0, width]]))
+            height, width = width, height
+        return faces
+
     def clipped(self, height: float, width: float) -> Self:
         """With the boxes cut at an image's edges. Landmarks may lie outside."""
         return self.replace(boxes=clip(self.boxes, height, width))

@@ -1,4 +1,4 @@
-"""Resizing and padding RGB arrays."""
+"""Resizing, turning and padding RGB arrays."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,12 @@ def resized(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
         if halved == (width, height):
             return cv2.resize(image, size)
         image = cv2.resize(image, halved)
+
+
+def turned(image: np.ndarray, quarters: int) -> np.ndarray:
+    """The image, turned anticlockwise."""
+    codes = cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE
+    return cv2.rotate(image, codes[quarters % 4 - 1]) if quarters % 4 else image
 
 
 def padded(image: np.ndarray, multiple: int, colour: Sequence[float]) -> np.ndarray:

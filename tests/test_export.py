@@ -26,7 +26,7 @@ from emface_jax.data.drawn import draw_scene, drawn_root
 from emface_jax.deploy.complete import completed
 from emface_jax.deploy.portable import without_shapes
 from emface_jax.export.raw import export_raw, trace_onnx
-from emface_jax.storage.zoo import BUNDLED, QUICKEST, load_model
+from emface_jax.storage.zoo import BUNDLED, DEFAULT_MODEL, load_model
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_an_operation_without_a_translation_is_an_error(operation, name):
 
 @pytest.mark.parametrize(("vote", "min_face"), [(False, 0), (True, 0), (True, 100)])
 def test_the_complete_graph_gives_the_detectors_faces(photo, vote, min_face):
-    model = load_model(QUICKEST).with_detect(vote=vote)
+    model = load_model(DEFAULT_MODEL).with_detect(vote=vote)
     graph = completed(export_raw(model), model.spec, min_face)
     onnx.checker.check_model(graph, full_check=True)
     session = onnxruntime.InferenceSession(graph)

@@ -8,6 +8,7 @@ from emface_jax.faces import Labels, scaling
 from emface_jax.inference.decoding import in_core
 from emface_jax.inference.nms import overlapping_pairs, suppress
 from emface_jax.inference.tiles import TILE_SIDE, plan_tiles
+from emface_jax.pixels import turned
 from emface_jax.spec import AnchorSpec
 
 SIX_LEVELS = AnchorSpec((16, 32, 64, 128, 256, 512), (1, 1.25))
@@ -123,3 +124,13 @@ def test_each_anchor_is_in_one_tile_with_room_around_it(seed):
     weights = [1, 1e5, 1e-3, 1e-2]  # one number for each anchor
     whole = anchor_boxes(SIX_LEVELS, height, width)
     np.testing.assert_array_equal(np.sort(np.vstack(kept) @ weights), np.sort(whole @ weights))
+
+
+@pytest.mark.parametrize("quarters", range(-3, 5))
+def test_a_box_turns_with_its_pixels(quarters):
+    image = np.zeros((20, 30, 3), np.uint8)
+    image[3:8, 10:22] = 255
+    rows, columns = np.nonzero(turned(image, quarters)[..., 0])
+    box = Labels.of([[10, 3, 22, 8]]).turned(quarters, 20, 30).boxes[0]
+    assert box.tolist() == [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert (turned(image, quarters) == np.rot90(image, quarters)).all()

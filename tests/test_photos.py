@@ -10,10 +10,14 @@ from helpers import FACE, assert_same_faces, json_lines, sure_faces
 from PIL import Image, ImageCms, PngImagePlugin
 
 from emface_jax import EmfaceError, anonymize, video_frames
+from emface_jax.boxes import iou
 from emface_jax.data import images
 from emface_jax.data.images import load_image, upright_size
+from emface_jax.faces import Labels
+from emface_jax.hiding.anonymizer import boxes_to_hide, cautious
 from emface_jax.hiding.masks import METHODS, Mask
 from emface_jax.media.paint import Layer
+from emface_jax.pixels import resized
 
 pillow_heif.register_heif_opener()
 
@@ -206,6 +210,18 @@ def test_a_face_is_hidden_at_any_turn_and_in_the_dark(photo, turns, light):
     assert is_hidden(photo, np.rot90(anonymize(stored), -turns)) and not is_hidden(
         photo, np.rot90(stored, -turns)
     )
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_photo_has_every_face_hidden_that_the_upright_one_has(detector, photo, turns):
+    group = photo.copy()
+    for place, side in enumerate([12, 14, 16, 20, 24, 28]):
+        group[-side:, 60 * place :][:, :side] = resized(photo[50:190, 155:295], (side, side))
+    careful = cautious(detector)
+    upright = boxes_to_hide(careful, group, False)
+    stored = Labels.of(upright).turned(turns, *group.shape[:2]).boxes
+    found = boxes_to_hide(careful, np.rot90(group, turns), False)
+    assert len(upright) > 3 and (iou(stored[:, None], found).max(axis=1) > 0.5).all()
 
 
 def odd_files(photo):

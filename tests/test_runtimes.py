@@ -15,13 +15,13 @@ from emface_jax.export.raw import export_raw
 from emface_jax.inference import device_nms, jax_runtime
 from emface_jax.inference.decoding import Piece, Search, faces_in
 from emface_jax.inference.passes import plan_passes
-from emface_jax.storage.zoo import BUNDLED, BUNDLED_DIR, QUICKEST, load_model
+from emface_jax.storage.zoo import BUNDLED, BUNDLED_DIR, DEFAULT_MODEL, load_model
 
-SAMPLE_AP = {"emface_small": (92.81, 90.25, 82.39)}
+SAMPLE_AP = {"emface_small": (92.81, 90.25, 82.39), "emface_tiny": (87.39, 84.70, 76.72)}
 
 
 def one_pass(**options):
-    return Detector.load(load_model(QUICKEST).with_detect(pass_fit=9999), **options)
+    return Detector.load(load_model(DEFAULT_MODEL).with_detect(pass_fit=9999), **options)
 
 
 def test_jax_and_openvino_give_the_same_faces(photo):
@@ -72,7 +72,7 @@ def test_the_devices_nms_agrees_with_the_hosts_on_crowds(vote, count):
 
 
 def test_photos_of_every_shape_share_a_few_programs():
-    rng, detect = np.random.default_rng(0), spec_of(QUICKEST).detect
+    rng, detect = np.random.default_rng(0), spec_of(DEFAULT_MODEL).detect
     shapes = [
         (round(height * one.scale), round(1024 * one.scale))
         for height in rng.integers(200, 2048, 500)

@@ -20,7 +20,7 @@ from emface_jax.storage import runs
 from emface_jax.storage.checkpoints import restore_checkpoint, save_checkpoint
 from emface_jax.storage.weights import Model, save_weights
 from emface_jax.storage.zoo import load_model, load_run
-from emface_jax.training import step
+from emface_jax.training import step, teaching
 from emface_jax.training.hosts import slurm_devices
 from emface_jax.training.objective import from_labels
 from emface_jax.training.teaching import unexplained_share
@@ -241,11 +241,14 @@ def test_a_teacher_gives_the_same_run_in_the_step_and_in_openvino(emface, tmp_pa
     assert runs.checkpoint_steps(tmp_path / "paused") == [2]
     run("paused", 3)
     assert_trees_close(*(load_model(tmp_path / n).variables for n in ("whole", "paused")), rtol=0)
-    outside = run("outside", 1, precision="float32")
+    with monkeypatch.context() as patch:
+        patch.setattr(teaching, "lesson", lambda *_: pytest.fail("the teacher ran twice"))
+        outside, rounded = run("outside", 1, precision="float32"), run("rounded", 1)
     monkeypatch.setattr(step, "on_accelerator", lambda: True)
     inside = run("inside", 1, precision="float32")
     for name in "score", "box", "landmark", "feature":
         assert inside[f"taught_{name}_loss"] == pytest.approx(outside[f"taught_{name}_loss"], 1e-3)
+        assert inside[f"taught_{name}_loss"] == pytest.approx(rounded[f"taught_{name}_loss"], 0.1)
 
 
 def test_the_feature_term_is_what_least_squares_leaves():

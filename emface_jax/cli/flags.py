@@ -9,7 +9,7 @@ from emface_jax.inference.runtime import PRECISIONS, RUNTIMES
 from emface_jax.media.alignment import USUAL_SIZE
 from emface_jax.media.clips import Encoding
 from emface_jax.spec import PROTOCOLS
-from emface_jax.storage.zoo import MOST_ACCURATE, NAMES, QUICKEST
+from emface_jax.storage.zoo import DEFAULT_MODEL, MOST_ACCURATE, NAMES
 
 Parser = argparse.ArgumentParser
 
@@ -83,13 +83,13 @@ def _media(parser: Parser, model: str) -> None:
 
 def detect(parser: Parser) -> None:
     """print the faces in photos and videos as JSON lines"""
-    _media(parser, QUICKEST)
+    _media(parser, DEFAULT_MODEL)
     _out(parser, "a folder for copies with the faces drawn", required=False)
 
 
 def crop(parser: Parser) -> None:
     """write an upright, aligned crop of each face in photos"""
-    _media(parser, QUICKEST)
+    _media(parser, DEFAULT_MODEL)
     _out(parser, "a folder for the crops")
     parser.add_argument("--size", type=int, default=USUAL_SIZE, help="(default: %(default)s)")
 

@@ -13,7 +13,7 @@ from emface_jax.boxes import centres, sides, size_of
 from emface_jax.data.appearance import degrade, recolour
 from emface_jax.errors import require_choice
 from emface_jax.faces import Labels, scaling
-from emface_jax.pixels import resized
+from emface_jax.pixels import resized, turned
 
 # For `faces` sampling:
 _SMALLEST_FACE = 8  # pixels in the crop
@@ -100,7 +100,7 @@ class Augmentation:
     ) -> tuple[np.ndarray, Labels]:
         """A window's crop, which chance may tilt, mirror, degrade and turn."""
         shares = self.tilted, self.turned, 0.5, self.degraded
-        tilted, turned, mirrored, degraded = rng.random(4) < shares
+        tilted, is_turned, mirrored, degraded = rng.random(4) < shares
         if tilted:
             crop, labels = self._cut_tilted(image, labels, window, rng)
         else:
@@ -110,8 +110,9 @@ class Augmentation:
         legible = 0.0
         if degraded:
             crop, legible = degrade(crop, rng)
-        if turned:
-            crop, labels = _turned(crop, labels, int(rng.integers(1, 4)))
+        if is_turned:
+            quarters = -int(rng.integers(1, 4))
+            crop, labels = turned(crop, quarters), labels.turned(quarters, self.size, self.size)
             legible = max(legible, _SMALLEST_TURNED_FACE)
         middle = centres(labels.boxes)
         labels = labels.clipped(self.size, self.size)
@@ -183,14 +184,6 @@ class Augmentation:
         warp = about((size - 1) / 2, (self.size - 1) / 2)
         crop = cv2.warpAffine(crop, warp, (self.size, self.size), borderValue=self.fill)
         return crop, labels.transformed(about(size / 2, self.size / 2))
-
-
-def _turned(crop: np.ndarray, labels: Labels, quarters: int) -> tuple[np.ndarray, Labels]:
-    """A square crop, turned clockwise."""
-    for _ in range(quarters):
-        labels = labels.transformed(np.array([[0.0, -1, len(crop)], [1, 0, 0]]))
-    turns = cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE
-    return cv2.rotate(crop, turns[quarters - 1]), labels
 
 
 def _tight_around(

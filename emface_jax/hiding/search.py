@@ -17,9 +17,11 @@ from emface_jax.media.clips import Frame
 from emface_jax.media.cuts import with_cuts
 from emface_jax.media.photos import Picture
 from emface_jax.overlap import overlapped
+from emface_jax.pixels import turned
 
 _DARK, _LEVELLED = 48, 170  # a picture with three quarters under the first is raised to the second
 _MOST_GAIN = 64
+_VOTE_POWER = 4  # of a score: one clear face says more about which way is up than many faint ones
 
 # A video is searched at full size only so often. The frames between are searched when shrunk, and
 # at full size around the small faces that the full searches on either side found.
@@ -38,10 +40,28 @@ def levelled(pixels: np.ndarray) -> np.ndarray | None:
     return cv2.convertScaleAbs(pixels, alpha=min(_LEVELLED / max(level, 1), _MOST_GAIN))
 
 
+def quarters_to_upright(faces: Faces) -> int:
+    """The anticlockwise turns that would stand most of the faces up, by their landmarks."""
+    if faces.landmarks is None:
+        return 0
+    right, down = (faces.landmarks[:, 3:] - faces.landmarks[:, :2]).mean(axis=1).T  # eyes to mouth
+    quarters = np.round(np.arctan2(-right, down) / (np.pi / 2)).astype(int) % 4
+    return int(np.bincount(quarters, faces.scores**_VOTE_POWER, minlength=4).argmax())
+
+
 def search_pixels(detector: Detector, versions: list[np.ndarray], in_bulk: bool) -> Faces:
-    """The faces in any version of one picture, and in each dark one when it is brightened."""
-    brightened = [pixels for pixels in map(levelled, versions) if pixels is not None]
-    return _merged(detector, detector.find(list(map(Photo.of, versions + brightened)), in_bulk))
+    """The faces in any version of one picture, and in each dark one when it is brightened.
+
+    Faint faces are found best upright. So a picture that lies on its side or its head is searched
+    both as it is and stood up.
+    """
+    versions = versions + [pixels for pixels in map(levelled, versions) if pixels is not None]
+    faces = _merged(detector, detector.find(list(map(Photo.of, versions)), in_bulk))
+    if not (quarters := quarters_to_upright(faces)):
+        return faces
+    upright = [Photo.of(turned(pixels, quarters)) for pixels in versions]
+    more = [each.turned(-quarters, *upright[0].shape) for each in detector.find(upright, in_bulk)]
+    return _merged(detector, [faces, *more])
 
 
 def search_picture(detector: Detector, picture: Picture, in_bulk: bool) -> Faces:

@@ -23,7 +23,7 @@ from emface_jax.inference.tiles import TILE_SIDE, plan_tiles
 from emface_jax.overlap import overlapped
 from emface_jax.spec import PROTOCOLS, ModelSpec
 from emface_jax.storage.weights import Model, require_finite
-from emface_jax.storage.zoo import QUICKEST, ModelSource, load_model
+from emface_jax.storage.zoo import DEFAULT_MODEL, ModelSource, load_model
 
 _Item = TypeVar("_Item")
 
@@ -73,7 +73,7 @@ class Detector:
     @classmethod
     def load(
         cls,
-        model: ModelSource | Model = QUICKEST,
+        model: ModelSource | Model = DEFAULT_MODEL,
         *,
         threshold: float | None = None,
         min_face: float = 0,

@@ -12,8 +12,9 @@ from emface_jax.storage.weights import Model, load_weights, require_finite
 
 ModelSource = str | os.PathLike[str]
 
-QUICKEST, MOST_ACCURATE = "emface_small", "emface_small"
-BUNDLED = (MOST_ACCURATE,)
+MOST_ACCURATE = "emface_small"
+DEFAULT_MODEL = MOST_ACCURATE  # for finding faces
+BUNDLED = (MOST_ACCURATE, "emface_tiny")
 BUNDLED_DIR = Path(__file__).parents[1] / "bundled"  # with a folder for each model
 MANIFEST = "manifest.json"
 NAMES = (*BUNDLED, "eresfd")
