@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from emface_jax.cores import usable_cores
 from emface_jax.data.augment import Augmentation
-from emface_jax.data.decoded import kept_pixels
+from emface_jax.data.decoded import DecodedImages
 from emface_jax.data.examples import Example
 from emface_jax.data.mosaics import LEAST_CAPACITY, Mosaics
 from emface_jax.errors import EmfaceError
@@ -62,6 +62,8 @@ class BatchMaker:
         if config.data.mosaics:
             self._capacity = max(self._capacity, LEAST_CAPACITY)
             self._mosaics = Mosaics(examples, self._capacity)
+        folder = config.data.decoded_dir
+        self._decoded = DecodedImages(Path(folder)) if folder else None
         self._unreadable: set[str] = set()
 
     def __call__(self, step: int) -> Batch:
@@ -117,9 +119,8 @@ class BatchMaker:
 
     def _read(self, example: Example) -> tuple[np.ndarray, Labels]:
         try:
-            if self.data.decoded_dir:
-                return kept_pixels(example, Path(self.data.decoded_dir)), example.labels
-            return example.pixels(), example.labels
+            pixels = self._decoded.pixels(example) if self._decoded else example.pixels()
+            return pixels, example.labels
         except WriteError:
             raise
         except EmfaceError as error:
