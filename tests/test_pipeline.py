@@ -2,6 +2,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from emface_jax.data import appearance, augment
 from emface_jax.data.augment import Augmentation
 from emface_jax.data.backgrounds import read_backgrounds
 from emface_jax.data.datasets import DataSource
+from emface_jax.data.decoded import DecodedImages
 from emface_jax.data.examples import Example
 from emface_jax.data.mosaics import Mosaics
 from emface_jax.data.pipeline import BatchMaker, training_batches
@@ -159,6 +161,14 @@ def test_processes_and_kept_pixels_give_the_same_batches(examples, tmp_path):
     np.testing.assert_array_equal(take(examples, 6, processes=2, decoded_dir=str(tmp_path)), whole)
     next(tmp_path.iterdir()).write_bytes(b"cut short")
     np.testing.assert_array_equal(take(examples, 6, decoded_dir=str(tmp_path)), whole)
+
+
+def test_kept_pixels_stay_open_and_do_not_travel_to_other_processes(examples, tmp_path):
+    decoded = DecodedImages(tmp_path)
+    empty = pickle.dumps(decoded)
+    written, mapped, again = (decoded.pixels(examples[0]) for _ in range(3))
+    np.testing.assert_array_equal(written, mapped)
+    assert again is mapped and pickle.dumps(decoded) == empty
 
 
 def test_colours_change_within_the_papers_limits():
