@@ -84,12 +84,12 @@ class Faces(_Rows):
     landmarks: np.ndarray | None = None  # float32 [N, 5, 2], or None from a model without them
 
     @classmethod
-    def empty(cls, landmarks: bool = False) -> "Faces":
+    def empty(cls, landmarks: bool = False) -> Faces:
         points = np.zeros((0, LANDMARKS, 2), np.float32) if landmarks else None
         return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), points)
 
     @classmethod
-    def joined(cls, parts: Iterable["Faces"]) -> "Faces":
+    def joined(cls, parts: Iterable[Faces]) -> Faces:
         """All of the parts' faces, sorted by score. Ties keep their order."""
         columns = zip(*(vars(part).values() for part in list(parts) or [cls.empty()]), strict=True)
         fields: list[Any] = [
@@ -108,7 +108,7 @@ class Faces(_Rows):
     def __iter__(self) -> Iterator[Face]:
         return (self[row] for row in range(len(self)))
 
-    def rounded(self) -> "Faces":
+    def rounded(self) -> Faces:
         """In float64, with the digits that we write to files."""
         points = None if self.landmarks is None else self.landmarks.astype(float).round(2)
         return Faces(self.boxes.astype(float).round(2), self.scores.astype(float).round(6), points)
@@ -124,7 +124,7 @@ class Labels(_Rows):
     conditions: np.ndarray | None = None  # int [N, 4]: WIDER FACE's blur, light, occlusion and pose
 
     @classmethod
-    def of(cls, boxes: Any = ()) -> "Labels":
+    def of(cls, boxes: Any = ()) -> Labels:
         """Plain faces at some boxes."""
         boxes = np.asarray(boxes, np.float32).reshape(-1, 4)
         return cls(boxes, np.zeros(len(boxes), bool))

@@ -7,15 +7,13 @@ field.
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from emface_jax.errors import EmfaceError, require_choice
 from emface_jax.parts import is_own
 
 PROTOCOLS = ("pyramid", "original", "640", "multiscale")
 ALL_BRANCHES = 0
-
-_Spec = TypeVar("_Spec")
 
 
 def _require_above(name: str, limit: int, *values: float) -> None:
@@ -130,7 +128,7 @@ class NetworkSpec:
     def has_own_parts(self) -> bool:
         return any(is_own(part.kind) for part in (self.backbone, self.neck, self.context))
 
-    def with_landmarks(self, landmarks: bool) -> "NetworkSpec":
+    def with_landmarks(self, landmarks: bool) -> NetworkSpec:
         return dataclasses.replace(self, head=dataclasses.replace(self.head, landmarks=landmarks))
 
 
@@ -172,12 +170,12 @@ class ModelSpec:
         rates = context.rates if separable else ()
         require_choice("detect.branch", self.detect.branch, (ALL_BRANCHES, *rates))
 
-    def with_detect(self, **changes: Any) -> "ModelSpec":
+    def with_detect(self, **changes: Any) -> ModelSpec:
         """The same network with other detection settings."""
         return ModelSpec(self.model, dataclasses.replace(self.detect, **changes))
 
 
-def parse_spec(kind: type[_Spec], values: Mapping[str, Any]) -> _Spec:
+def parse_spec[Spec](kind: type[Spec], values: Mapping[str, Any]) -> Spec:
     """Build a spec from a config or from its JSON."""
     fields = {}
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]

@@ -5,7 +5,6 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -18,8 +17,6 @@ from emface_jax.media.batch import Record, detect_files
 from emface_jax.media.clips import Encoding
 from emface_jax.media.crops import crop_files
 from emface_jax.media.labelling import label_files
-
-_Result = TypeVar("_Result")
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +94,7 @@ def _summarise(report: Report, flags: Namespace) -> None:
         log.info("The review page is %s; it shows the faces", report.review)
 
 
-def _take(results: Iterable[_Result | EmfaceError], use: Callable[[_Result], None]) -> int:
+def _take[Result](results: Iterable[Result | EmfaceError], use: Callable[[Result], None]) -> int:
     """Use each result and show each error. Gives the exit status."""
     status = 0
     for result in results:

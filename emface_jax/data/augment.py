@@ -53,7 +53,7 @@ class Augmentation:
         require_choice("data.sampling", self.sampling, ("paper", "faces"))
 
     @classmethod
-    def from_config(cls, config: ConfigDict) -> "Augmentation":
+    def from_config(cls, config: ConfigDict) -> Augmentation:
         data, model = config.data, config.model
         shares = data.turned, data.tilted, data.portraits, data.degraded
         return cls(

@@ -61,7 +61,7 @@ class Photo(NamedTuple):
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Photo":
+    def of(cls, pixels: np.ndarray) -> Photo:
         return cls(pixels, (pixels.shape[0], pixels.shape[1]))
 
 

@@ -96,7 +96,7 @@ def _loop_body(
     shapes: list[Any] = [[], [1, 3, None, None], [], [None, width]]
 
     def described(*names: str) -> list[onnx.ValueInfoProto]:
-        return list(map(helper.make_tensor_value_info, names, kinds, shapes))
+        return list(map(helper.make_tensor_value_info, names, kinds, shapes, strict=True))
 
     turn = helper.make_tensor_value_info("turn", _INT, [])
     inputs = [turn, *described("go_on", "earlier_view", "scale", "earlier_faces")]

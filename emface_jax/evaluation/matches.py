@@ -29,7 +29,7 @@ class Matches(NamedTuple):
     usable: list[np.ndarray]
 
     @classmethod
-    def of(cls, found: Mapping[str, Faces], examples: Sequence[Example]) -> "Matches":
+    def of(cls, found: Mapping[str, Faces], examples: Sequence[Example]) -> Matches:
         matches = cls([], [], [example.usable for example in examples])
         for example in examples:
             faces = found[example.name]

@@ -35,13 +35,13 @@ class Convolution:
     attributes: dict[str, Any]
     relu: bool = False
 
-    def times(self, factor: np.ndarray) -> "Convolution":
+    def times(self, factor: np.ndarray) -> Convolution:
         return dataclasses.replace(self, kernel=self.kernel * factor, bias=self.bias * factor)
 
-    def plus(self, term: np.ndarray) -> "Convolution":
+    def plus(self, term: np.ndarray) -> Convolution:
         return dataclasses.replace(self, bias=self.bias + term)
 
-    def plus_source(self) -> "Convolution":
+    def plus_source(self) -> Convolution:
         """With a shortcut from its own input, as ones at the kernel's centre."""
         kernel = self.kernel.copy()
         kernel[kernel.shape[0] // 2, kernel.shape[1] // 2] += np.eye(len(self.bias))

@@ -38,7 +38,7 @@ class Region:
     in_doubt: bool = False  # it overlaps another face, and may be either person
     continues: bool = False  # the same face as the region before it, as far as motion tells
 
-    def named(self, content: str) -> "Region":
+    def named(self, content: str) -> Region:
         """Rounded as it is stored, with an ID that changes if the file or the detection does."""
         box = None if self.box is None else self.box.astype(float).round(1)
         rows = (

@@ -7,7 +7,7 @@ import math
 import numbers
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from emface_jax.overlap import overlapped
 from emface_jax.spec import PROTOCOLS, ModelSpec
 from emface_jax.storage.weights import Model, require_finite
 from emface_jax.storage.zoo import DEFAULT_MODEL, ModelSource, load_model
-
-_Item = TypeVar("_Item")
 
 BENCHMARK_CANDIDATES, BENCHMARK_FACES = 5000, 750
 _MULTISCALE_IOU = 0.4
@@ -81,7 +79,7 @@ class Detector:
         runtime: str = "auto",
         precision: str = "auto",
         threads: int = 0,
-    ) -> "Detector":
+    ) -> Detector:
         """Load a model by its name, its run's folder or its weights file.
 
         Args:
@@ -124,11 +122,11 @@ class Detector:
             float(self.min_face),
         ]
 
-    def with_threshold(self, threshold: float) -> "Detector":
+    def with_threshold(self, threshold: float) -> Detector:
         """A detector that shares this one's network."""
         return dataclasses.replace(self, threshold=threshold)
 
-    def for_benchmark(self, protocol: str | None = None) -> "Detector":
+    def for_benchmark(self, protocol: str | None = None) -> Detector:
         """One with the benchmark threshold and caps, and the model's protocol unless given."""
         detect = self.spec.detect
         return dataclasses.replace(
@@ -155,9 +153,9 @@ class Detector:
         """An image, decoded at no more resolution than the passes need."""
         return load_photo(image, largest_scale(self.spec, self.min_face))
 
-    def stream(
-        self, items: Iterable[_Item], read: Callable[[_Item], Any]
-    ) -> Iterator[tuple[_Item, Any, Faces]]:
+    def stream[Item](
+        self, items: Iterable[Item], read: Callable[[Item], Any]
+    ) -> Iterator[tuple[Item, Any, Faces]]:
         """Each item, what `read` made of it, and its faces, in order and with only a few in memory.
 
         `read` runs on threads. Whatever it gives but a `Photo`, such as an error, has no faces.
@@ -166,7 +164,7 @@ class Detector:
         first = list(itertools.islice(items, 2))
         in_bulk, items = len(first) > 1, itertools.chain(first, items)
 
-        def detect(batch: list[tuple[_Item, Any]]) -> list[tuple[_Item, Any, Faces]]:
+        def detect(batch: list[tuple[Item, Any]]) -> list[tuple[Item, Any, Faces]]:
             found = iter(self.find([x for _, x in batch if isinstance(x, Photo)], in_bulk))
             return [
                 (k, x, next(found) if isinstance(x, Photo) else Faces.empty()) for k, x in batch
@@ -217,9 +215,9 @@ class Detector:
         return faces[:BENCHMARK_FACES] if self.capped else faces
 
 
-def _gathered(
-    loaded: Iterable[tuple[_Item, Any]], runtime: Runtime
-) -> Iterator[list[tuple[_Item, Any]]]:
+def _gathered[Item](
+    loaded: Iterable[tuple[Item, Any]], runtime: Runtime
+) -> Iterator[list[tuple[Item, Any]]]:
     batch, pixels = [], 0
     for item, photo in loaded:
         batch.append((item, photo))

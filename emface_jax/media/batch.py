@@ -58,7 +58,7 @@ def detect_files(
     paths: PathLike | Iterable[PathLike],
     out: PathLike | None = None,
     overwrite: bool = False,
-) -> Generator[Record | EmfaceError, None, None]:
+) -> Generator[Record | EmfaceError]:
     """A record for each photo and each frame of video, and an error for each file that fails.
 
     `out` gets copies with the faces drawn.
@@ -78,7 +78,7 @@ def detect_files(
 
 
 def _other_records(
-    detector: Detector, file: Path, error: EmfaceError, marker: "_Marker | None"
+    detector: Detector, file: Path, error: EmfaceError, marker: _Marker | None
 ) -> Iterator[Record | EmfaceError]:
     """For a file that did not load as a photo: its frames' records if it moves, or its error."""
     if not isinstance(error, MOVING):
@@ -107,7 +107,7 @@ def _photo_record(found: Detected) -> Record:
     return _record(found.file, found.photo.shape, found.faces)
 
 
-def _clip_records(detector: Detector, file: Path, marker: "_Marker | None") -> Iterator[Record]:
+def _clip_records(detector: Detector, file: Path, marker: _Marker | None) -> Iterator[Record]:
     by_time = {}
     for frame, faces, tracks in track_faces(file, detector):
         when = {"frame": frame.number, "time": round(frame.time, 6)}

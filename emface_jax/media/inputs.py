@@ -4,13 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from emface_jax.data.image_folder import caseless, walk_files
 from emface_jax.errors import EmfaceError, first_line, require_type
 from emface_jax.storage.outputs import Outputs, PathLike, real_path
-
-_Result = TypeVar("_Result")
 
 
 class Inputs:
@@ -96,7 +94,9 @@ def require_regular(file: Path) -> None:
         raise EmfaceError(f"{file}: not a regular file")
 
 
-def attempt(file: Path, work: Callable[..., _Result], *arguments: Any) -> _Result | EmfaceError:
+def attempt[Result](
+    file: Path, work: Callable[..., Result], *arguments: Any
+) -> Result | EmfaceError:
     """The result of some work on a file, or its error. No one file may end a batch."""
     try:
         return work(*arguments)

@@ -29,7 +29,7 @@ class Picture(NamedTuple):
     profile: bytes | None = None  # ICC
 
     @classmethod
-    def of(cls, image: Image.Image) -> "Picture":
+    def of(cls, image: Image.Image) -> Picture:
         """From a decoded, upright image."""
         profile, image = image.info.get("icc_profile") or None, with_8_bits(image)
         if profile and profile[16:20] != b"RGB ":  # it would not fit the RGB that we write

@@ -29,7 +29,7 @@ class Cost(NamedTuple):
     parameters: Counter[str]
     multiply_adds: Counter[str]  # of convolutions, for one image
 
-    def by_part(self) -> "Cost":
+    def by_part(self) -> Cost:
         parts = Cost(Counter(), Counter())
         for layers, totals in zip(self, parts, strict=True):
             for layer, count in layers.items():

@@ -49,7 +49,7 @@ class Job(NamedTuple):
     settings: str = ""
 
     @classmethod
-    def of(cls, source: Path, settings: object, content: str | None = None) -> "Job":
+    def of(cls, source: Path, settings: object, content: str | None = None) -> Job:
         content = file_digest(source) if content is None else content
         return cls(digest_of(os.path.realpath(source)), content, digest_of(settings))
 
@@ -148,7 +148,7 @@ class Outputs:
             try:
                 name, digest, *job = map(str, json.loads(line))
                 self._remember(name, digest, Job(*job))
-            except (TypeError, ValueError):  # a line that a full disk cut short
+            except TypeError, ValueError:  # a line that a full disk cut short
                 continue
 
     def _remember(self, name: str, digest: str, job: Job) -> None:

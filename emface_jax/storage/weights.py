@@ -28,7 +28,7 @@ class Model:
     # A bundled model's ready-made graphs. `dataclasses.replace` drops them, as it should.
     graphs: dict[str, Path] = dataclasses.field(default_factory=dict, init=False)
 
-    def with_branch(self, branch: int | None) -> "Model":
+    def with_branch(self, branch: int | None) -> Model:
         """The model running another of the RFP's branches. None changes nothing."""
         if branch in (None, self.spec.detect.branch):
             return self
@@ -40,7 +40,7 @@ class Model:
             )
         return dataclasses.replace(self, spec=spec)
 
-    def with_detect(self, **changes: Any) -> "Model":
+    def with_detect(self, **changes: Any) -> Model:
         return dataclasses.replace(self, spec=self.spec.with_detect(**changes))
 
     def header(self) -> dict[str, Any]:

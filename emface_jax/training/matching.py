@@ -1,7 +1,7 @@
 """Which face each anchor learns, on static shapes and for any number of faces."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ AVERAGE_QUOTA = 0
 CHUNK = 16  # faces compared with the anchors at once; this bounds the memory
 _GROUPS = 6
 
-_Carry = TypeVar("_Carry")
-
 
 class _Claims(NamedTuple):
     """The best bid for each anchor so far. Ties go to the earlier face."""
@@ -26,7 +24,7 @@ class _Claims(NamedTuple):
     overlap: jax.Array
     face: jax.Array
 
-    def outbid(self, bids: jax.Array, start: jax.Array) -> "_Claims":
+    def outbid(self, bids: jax.Array, start: jax.Array) -> _Claims:
         """Take in the bids [CHUNK, A] of the faces numbered from `start`."""
         best = bids.max(axis=0)
         face = jnp.where(best > self.overlap, start + bids.argmax(axis=0), self.face)
@@ -64,10 +62,10 @@ def match(
     def chunk(values: jax.Array, start: jax.Array) -> jax.Array:
         return lax.dynamic_slice_in_dim(values, start, CHUNK)
 
-    def over_chunks(
-        visit: Callable[[jax.Array, jax.Array, _Carry], _Carry], carry: _Carry
-    ) -> _Carry:
-        def body(index: jax.Array, carry: _Carry) -> _Carry:
+    def over_chunks[Carry](
+        visit: Callable[[jax.Array, jax.Array, Carry], Carry], carry: Carry
+    ) -> Carry:
+        def body(index: jax.Array, carry: Carry) -> Carry:
             start = index * CHUNK
             return visit(start, iou(chunk(boxes, start)[:, None], anchors), carry)
 

@@ -47,7 +47,7 @@ class Stepper:
         )
         self._compiled: set[tuple[int, bool]] = set()
 
-    def batches(self, start: int) -> Generator[Arrays, None, None]:
+    def batches(self, start: int) -> Generator[Arrays]:
         with contextlib.closing(training_batches(self._make, start)) as batches:
             for batch in batches:
                 lesson = self._lesson_for(batch["image"]) if self._lesson_for else {}
