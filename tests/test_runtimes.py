@@ -89,7 +89,7 @@ def test_the_bundled_graphs_are_in_step_with_the_bundled_weights(photo, name):
     model = load_model(name)
     expected = run_raw(export_raw(model), photo)
     faces = expected[1][0, 0] > 0.3
-    for kind, score_error, offset_error in ("float", 0.005, 0.02), ("int8", 0.2, 0.3):
+    for kind, score_error, offset_error in ("float", 0.005, 0.02), ("int8", 0.08, 0.3):
         offsets, scores, landmarks = run_raw(model.graphs[kind].read_bytes(), photo)
         np.testing.assert_allclose(scores, expected[1], atol=score_error)
         np.testing.assert_allclose(offsets[..., faces], expected[0][..., faces], atol=offset_error)
