@@ -29,7 +29,7 @@ def get_config() -> ConfigDict:
             "model.anchors.shape": (1.25**-0.5, 1.25**0.5),
             "detect.threshold": 0.45,
             "detect.benchmark_threshold": 0.02,
-            "detect.anonymize_threshold": 0.25,
+            "detect.anonymize_threshold": 0.23,
             "detect.nms_iou": 0.5,
             "detect.vote": True,
             "detect.protocol": "pyramid",

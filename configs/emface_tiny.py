@@ -22,6 +22,7 @@ def get_config() -> ConfigDict:
             # With no mean to subtract, the first convolution takes an image's bytes as they are.
             "model.mean": (0.0, 0.0, 0.0),
             "model.std": (128.0, 128.0, 128.0),
+            "detect.anonymize_threshold": 0.25,
             "detect.pass_step": 4,
             "detect.pass_fit": 320,
             "detect.pass_faces": (16, 192),

@@ -67,7 +67,15 @@ def search_pixels(detector: Detector, versions: list[np.ndarray], in_bulk: bool)
 def search_picture(detector: Detector, picture: Picture, in_bulk: bool) -> Faces:
     """Colours under a nearly clear pixel are there for anyone to see, so they are searched too."""
     beneath = [np.ascontiguousarray(picture.pixels[..., :3])] if picture.transparent else []
-    return search_pixels(detector, [picture.on_white(), *beneath], in_bulk)
+    faces = search_pixels(detector, [picture.on_white(), *beneath], in_bulk)
+    return faces.select(np.array([not _is_blank(picture.pixels, box) for box in faces.boxes], bool))
+
+
+def _is_blank(pixels: np.ndarray, box: np.ndarray) -> bool:
+    """Whether a box holds one colour alone. The network can take a dark blank for a dim face."""
+    left, top, right, bottom = box.clip(0).astype(int)
+    region = pixels[top : bottom + 1, left : right + 1]
+    return bool((region == region[:1, :1]).all())
 
 
 def _merged(detector: Detector, parts: list[Faces]) -> Faces:
