@@ -36,11 +36,11 @@ def draw_boxes(
 def outline(layers: Sequence[Layer], boxes: np.ndarray, landmarks: np.ndarray | None) -> None:
     for pixels, scale, values in layers:
         thickest = max(2, max(pixels.shape) // 400)
-        for row, (left, top, right, bottom) in enumerate(
-            (boxes * scale).round().astype(int).tolist()
-        ):
+        # Rounding comes first, so that a smaller plane takes the cell that holds that pixel.
+        corners = (boxes.round() * scale).astype(int).tolist()
+        for row, (left, top, right, bottom) in enumerate(corners):
             thickness = min(thickest, 1 + (right - left) // 24)
             cv2.rectangle(pixels, (left, top), (right, bottom), values(_GREEN), thickness)
             if landmarks is not None and right - left >= scale * _SMALLEST_DOTTED_FACE:
-                for point in (landmarks[row] * scale).round().astype(int).tolist():
+                for point in (landmarks[row].round() * scale).astype(int).tolist():
                     cv2.circle(pixels, point, thickness, values(_RED), cv2.FILLED)
