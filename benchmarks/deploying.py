@@ -24,10 +24,9 @@ from emface_jax import Detector
 from emface_jax.boxes import iou, size_of
 from emface_jax.cores import usable_cores
 from emface_jax.data.images import upright_size
-from emface_jax.deploy.complete import completed
+from emface_jax.deploy.files import Form, onnx_bytes
 from emface_jax.evaluation.matches import Matches
 from emface_jax.evaluation.scoring import detect_all
-from emface_jax.export.raw import export_raw
 from emface_jax.inference.jax_runtime import GATHERED_PHOTOS, plan_batches
 from emface_jax.inference.passes import plan_passes
 from emface_jax.inference.tiles import plan_tiles
@@ -112,25 +111,19 @@ def no_threshold(flags: Namespace) -> None:
 
 def onnx_file(flags: Namespace) -> None:
     model, examples = load_model(flags.model), common.val_examples(flags.data_dir)
-    session = onnxruntime.InferenceSession(completed(export_raw(model, half=True), model.spec))
-    detectors = {
-        precision: Detector.load(model, precision=precision) for precision in ("auto", "float32")
-    }
+    session = onnxruntime.InferenceSession(onnx_bytes(model, Form()))
+    detector = Detector.load(model)
     sets = {
         "val": (e.pixels() for e in examples),
         "portraits": (x for x, _ in common.portraits(examples, 1200)),
     }
     for name, images in sets.items():
-        hits: dict[str, list[bool]] = {precision: [] for precision in detectors}
+        hits = []
         for image in images:
             theirs = session.run(None, {"images": image[None]})[0]
-            for precision, detector in detectors.items():
-                overlaps = iou(detector(image).boxes[:, None], theirs).max(axis=1, initial=0)
-                hits[precision] += (overlaps >= 0.5).tolist()
-        for precision, each in hits.items():
-            print(
-                f"{name}: the file finds {sum(each)} of Detector's {len(each)} faces in {precision}"
-            )
+            overlaps = iou(detector(image).boxes[:, None], theirs).max(axis=1, initial=0)
+            hits += (overlaps >= 0.5).tolist()
+        print(f"{name}: the file finds {sum(hits)} of Detector's {len(hits)} faces")
 
 
 def compiles(flags: Namespace) -> None:

@@ -144,12 +144,15 @@ class DetectSpec:
     pass_step: int
     pass_fit: int
     pass_faces: tuple[int, int]
+    easy_face: float = 5 / 3
 
     def __post_init__(self) -> None:
         require_choice("detect.protocol", self.protocol, PROTOCOLS)
         require_choice("detect.pass_step", self.pass_step, (2, 4, 8))
         if self.pass_fit < 1:
             raise EmfaceError("detect.pass_fit must be at least 1")
+        if not self.easy_face > 0:
+            raise EmfaceError("detect.easy_face must be above 0")
         for name in "threshold", "benchmark_threshold", "anonymize_threshold", "nms_iou":
             if not 0 <= vars(self)[name] <= 1:
                 raise EmfaceError(f"detect.{name} must be from 0 to 1")

@@ -118,7 +118,7 @@ def test_min_face_skips_work_and_keeps_the_images_frame(detector, photo, tmp_pat
     Image.fromarray(np.rot90(image)).save(tmp_path / "a.jpg", exif=exif)
     quick = dataclasses.replace(detector, min_face=160)
     pixels, shape = quick.read(tmp_path / "a.jpg")
-    assert (pixels.shape, shape) == ((150, 200, 3), (1200, 1600))
+    assert (pixels.shape, shape) == ((300, 400, 3), (1200, 1600))
     for source in tmp_path / "a.jpg", image:
         assert_same_faces(quick(source).boxes, boxes, 0.6)
 

@@ -1,3 +1,4 @@
+import json
 import re
 from collections import Counter
 
@@ -108,6 +109,27 @@ def test_a_graph_without_shapes_gives_the_same_values_at_any_size(name):
         assert_trees_close(run_raw(portable, image), run_raw(raw, image), atol=1e-3, rtol=1e-4)
 
 
+def kernel_types(path):
+    (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
+    constants = loop.attribute[0].g.initializer
+    return {x.data_type for x in constants if len(x.dims) == 4 and x.dims[0] > 1}
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"), [([], onnx.TensorProto.INT8), (["--float32"], onnx.TensorProto.FLOAT)]
+)
+def test_a_bundled_model_exports_in_int8_unless_told_otherwise(
+    emface, photo, tmp_path, flags, kind
+):
+    path = tmp_path / "m.onnx"
+    assert emface("export", *flags, "--threshold=0.99", "--out", path)[0] == 0
+    assert kernel_types(path) == {kind}
+    session = onnxruntime.InferenceSession(path)
+    assert not len(session.run(None, {"images": photo[None]})[0])
+    metadata = json.loads(session.get_modelmeta().custom_metadata_map["emface"])
+    assert metadata["detect"]["threshold"] == 0.99 and metadata["terms"]
+
+
 def test_any_model_exports_in_int8_with_its_terms(emface, stored, tmp_path):
     image, drawn = draw_scene(np.random.default_rng(101))
     flags = "--model", stored / "weights.safetensors", "--int8", drawn_root() / "WIDER_val"
@@ -116,7 +138,5 @@ def test_any_model_exports_in_int8_with_its_terms(emface, stored, tmp_path):
     session = onnxruntime.InferenceSession(path)
     boxes, _ = session.run(None, {"images": np.asarray(image)[None]})
     assert_same_faces(boxes, drawn, 0.7)
-    (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
-    kernels = [x for x in loop.attribute[0].g.initializer if len(x.dims) == 4 and x.dims[0] > 1]
-    assert {kernel.data_type for kernel in kernels} == {onnx.TensorProto.INT8}
+    assert kernel_types(path) == {onnx.TensorProto.INT8}
     assert '"terms"' in session.get_modelmeta().custom_metadata_map["emface"]

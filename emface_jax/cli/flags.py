@@ -187,7 +187,7 @@ def export(parser: Parser) -> None:
     """write a model as .safetensors or .onnx"""
     _one_model(parser, MOST_ACCURATE)
     _out(parser, "a .safetensors or .onnx file")
-    parser.add_argument("--float32", action="store_true", help="do not store kernels as float16")
+    parser.add_argument("--float32", action="store_true", help="keep kernels in full precision")
     parser.add_argument("--raw", action="store_true", help="ONNX: the network alone, with no NMS")
     parser.add_argument(
         "--int8", type=_path, metavar="DIR", help="ONNX: 8 bits, calibrated on the photos in DIR"

@@ -3,6 +3,7 @@
 It wraps the raw graph in a loop over the pyramid's passes, each followed by decoding and NMS.
 """
 
+import dataclasses
 import json
 import math
 from typing import Any, NamedTuple
@@ -67,9 +68,8 @@ def completed(raw: bytes, spec: ModelSpec, min_face: float = 0) -> bytes:
         helper.make_graph(graph.nodes, "emface", [image], outputs, graph.constants)
     )
     (metadata,) = model.metadata_props
-    metadata.value = json.dumps(
-        json.loads(metadata.value) | {"complete": True, "min_face": min_face}
-    )
+    settings = {"detect": dataclasses.asdict(spec.detect), "complete": True, "min_face": min_face}
+    metadata.value = json.dumps(json.loads(metadata.value) | settings)
     return bytes(model.SerializeToString())
 
 

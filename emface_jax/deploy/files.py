@@ -18,11 +18,14 @@ log = logging.getLogger(__name__)
 
 
 class Form(NamedTuple):
-    half: bool = True  # store the kernels as float16; they are computed with in float32 either way
+    half: bool = True  # store the kernels in 16 bits or fewer
     raw: bool = False
     int8: Path | None = None  # a folder of photos to calibrate on
     threshold: float | None = None
     min_face: float = 0
+
+    def applied(self, model: Model) -> Model:
+        return model if self.threshold is None else model.with_detect(threshold=self.threshold)
 
 
 class ExportFile:
@@ -39,16 +42,22 @@ class ExportFile:
             raise EmfaceError("--raw and --int8 are for .onnx files")
         if form.min_face and (form.raw or not is_onnx):
             raise EmfaceError("--min_face is for a complete .onnx file, which makes its own passes")
-        if form.threshold is not None:
-            model = model.with_detect(threshold=form.threshold)
         require_fit(model.spec.model, model.variables)
-        content = _onnx(model, form) if is_onnx else weights_bytes(model, half=form.half)
+        if is_onnx:
+            content = onnx_bytes(model, form)
+        else:
+            content = weights_bytes(form.applied(model), half=form.half)
         self._outputs.write(self._name, content)
         log.info("Wrote %s (%.1f MB)", self._path, len(content) / 1e6)
 
 
-def _onnx(model: Model, form: Form) -> bytes:
-    graph = export_raw(model, half=form.half and not form.int8)
+def onnx_bytes(model: Model, form: Form) -> bytes:
+    """By default, a bundled model's file holds the int8 graph that `Detector` runs."""
+    ready, model = model.graphs.get("int8"), form.applied(model)
     if form.int8:
-        graph = quantised(graph, calibration_photos(form.int8))
+        graph = quantised(export_raw(model), calibration_photos(form.int8))
+    elif ready and form.half and not form.raw:
+        graph = ready.read_bytes()
+    else:
+        graph = export_raw(model, half=form.half)
     return without_shapes(graph) if form.raw else completed(graph, model.spec, form.min_face)

@@ -39,7 +39,7 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
     graph = model.graph
     ranges, products = _measure(raw, [n for n in graph.node if n.op_type == "Conv"], photos)
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    nodes, rounded = [], dict[str, str]()
+    nodes, rounded, input_steps = [], dict[str, str](), dict[str, float]()
 
     def constant(name: str, values: np.ndarray) -> str:
         constants[name] = numpy_helper.from_array(values, name)
@@ -61,6 +61,11 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
                 constant(f"{name}_zero", np.zeros(len(steps), np.int8)),
             )
             nodes.append(helper.make_node("DequantizeLinear", parts, [name], axis=0))
+            # Some runtimes round a bias to the products' steps. Done here, all of them agree.
+            unit = steps * input_steps[node.input[0]]
+            for bias in node.input[2:]:
+                values = numpy_helper.to_array(constants[bias])
+                constant(bias, ((values / unit).round() * unit).astype(np.float32))
         nodes.append(node)
         if (name := node.output[0]) in ranges:
             low, high = _BYTES if node.op_type == "Cast" else ranges[name]
@@ -70,6 +75,7 @@ def quantised(raw: bytes, photos: Iterable[np.ndarray]) -> bytes:
                 constant(f"{name}_zero", np.array(round(-low / step), np.uint8)),
             )
             rounded[name] = f"{name}_rounded"
+            input_steps[rounded[name]] = step
             nodes.append(helper.make_node("QuantizeLinear", [name, *grid], [f"{name}_bytes"]))
             nodes.append(
                 helper.make_node("DequantizeLinear", [f"{name}_bytes", *grid], [rounded[name]])

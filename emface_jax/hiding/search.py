@@ -27,6 +27,7 @@ _VOTE_POWER = 4  # of a score: one clear face says more about which way is up th
 # at full size around the small faces that the full searches on either side found.
 _FULL_SECONDS, _MOST_BETWEEN = 0.4, 23
 _SHRUNKEN_PIXELS = 640 * 360
+_SMALL_FACE = 5 / 3  # times the smallest anchor, in the shrunken frame
 _WINDOW_CELL, _WINDOW_REACH = 32, 3  # a window reaches this many cells from its face
 _MOST_WINDOWED = 0.5  # of a frame; beyond this, all of it is searched
 
@@ -132,7 +133,7 @@ class _Between:
     ) -> None:
         height, width = shape[:2]
         scale = math.sqrt(_SHRUNKEN_PIXELS / (height * width))
-        self._small = easy_face_size(detector.spec) / scale
+        self._small = _SMALL_FACE * detector.spec.model.anchors.sizes[0] / scale
         self._windows = _windows(known[size_of(known) < self._small], height, width)
         area = sum((right - left) * (bottom - top) for left, top, right, bottom in self._windows)
         cheap = scale**2 > _MOST_WINDOWED * largest_scale(detector.spec, detector.min_face) ** 2
@@ -145,7 +146,8 @@ class _Between:
         ):
             self._windows = []
         else:
-            self._shrunken = dataclasses.replace(detector, min_face=self._small)
+            min_face = easy_face_size(detector.spec) / scale
+            self._shrunken = dataclasses.replace(detector, min_face=min_face)
 
     def search(self, pixels: np.ndarray, in_bulk: bool) -> Faces:
         parts = [search_pixels(self._shrunken, [pixels], in_bulk)]

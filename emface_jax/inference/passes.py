@@ -13,7 +13,6 @@ from emface_jax.pixels import resized
 from emface_jax.spec import DetectSpec, ModelSpec
 
 _MULTISCALE = {0.5: (30, math.inf), 1: (0, math.inf), 1.5: (0, 100), 2: (0, 100)}
-_EASY_ANCHOR_SIZES = 5 / 3  # as a multiple of the smallest anchor
 # When passes vote on a face's landmarks, each counts by the face's size in its view, up to
 # `CLEAR_FACE` pixels, to this power.
 CLEAR_FACE, DETAIL_POWER = 48, 3
@@ -46,7 +45,7 @@ class Pass(NamedTuple):
 
 def easy_face_size(spec: ModelSpec) -> float:
     """The size, in a view's pixels, from which faces are found as often as larger ones."""
-    return _EASY_ANCHOR_SIZES * spec.model.anchors.sizes[0]
+    return spec.detect.easy_face * spec.model.anchors.sizes[0]
 
 
 def largest_scale(spec: ModelSpec, min_face: float) -> float:
