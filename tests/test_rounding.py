@@ -1,8 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 
 from emface_jax.deploy.rounding import patch_products, rounded_rows
 from emface_jax.models.layers import convolve
+from emface_jax.storage.zoo import BUNDLED, load_model
 
 
 def test_a_weights_error_is_taken_up_by_one_with_the_same_input():
@@ -31,3 +33,16 @@ def test_a_convolution_changes_less_than_with_the_nearest_numbers(size, rate):
         return np.std(convolve(values.transpose(1, 2, 0)[None], error, rate=rate))
 
     assert change(whole) < 0.6 * change(kernel.round())
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_a_bundled_int8_graphs_biases_are_whole_steps(name):
+    """ONNX Runtime would round any other bias, and OpenVINO would not."""
+    graph = onnx.load(load_model(name).graphs["int8"]).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    biased = [node.input for node in graph.node if node.op_type == "Conv" and len(node.input) == 3]
+    assert biased
+    for source, kernel, bias in biased:
+        unit = constants[source.replace("_rounded", "_step")] * constants[f"{kernel}_step"]
+        steps = constants[bias] / unit
+        np.testing.assert_allclose(steps, steps.round(), rtol=1e-6)
