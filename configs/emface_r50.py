@@ -59,6 +59,7 @@ def get_config() -> ConfigDict:
         "pass_step": 4,  # each of the pyramid's passes shrinks the image by this
         "pass_fit": 640,  # until its long side is at most this
         "pass_faces": (64, 512),  # the face sizes, in its own pixels, that a middle pass keeps
+        "last_pass_from": 0.0,  # a share of the largest size that the pass before it keeps
         "easy_face": 5 / 3,  # min_face is shrunk to this many times the smallest anchor
     }
     data = {

@@ -36,6 +36,7 @@ def get_config() -> ConfigDict:
             "detect.pass_step": 2,
             "detect.pass_fit": 160,
             "detect.pass_faces": (12, 128),
+            "detect.last_pass_from": 0.875,
             "detect.easy_face": 10 / 3,
             "data.image_size": 256,
             "data.sampling": "faces",

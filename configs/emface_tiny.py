@@ -26,6 +26,7 @@ def get_config() -> ConfigDict:
             "detect.pass_step": 4,
             "detect.pass_fit": 320,
             "detect.pass_faces": (16, 192),
+            "detect.last_pass_from": 0.5,
             "detect.easy_face": 5 / 3,
             "data.turned": 0.3,
             "data.tilted": 0.2,

@@ -144,6 +144,7 @@ class DetectSpec:
     pass_step: int
     pass_fit: int
     pass_faces: tuple[int, int]
+    last_pass_from: float = 0.0
     easy_face: float = 5 / 3
 
     def __post_init__(self) -> None:
@@ -158,6 +159,13 @@ class DetectSpec:
                 raise EmfaceError(f"detect.{name} must be from 0 to 1")
         if len(self.pass_faces) != 2 or not 0 <= self.pass_faces[0] < self.pass_faces[1]:
             raise EmfaceError("detect.pass_faces must be two sizes, the smaller one first")
+        if not 0 <= self.last_pass_from < 1:
+            raise EmfaceError("detect.last_pass_from must be from 0 to under 1")
+
+    @property
+    def last_pass_sure_size(self) -> float:
+        """The size, in its own pixels, from which the last pass can find a face alone."""
+        return self.last_pass_from * self.pass_faces[1] / self.pass_step
 
 
 @dataclass(frozen=True)

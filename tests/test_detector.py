@@ -145,7 +145,7 @@ def test_landmarks_follow_every_pass_and_tile(protocol, seed, monkeypatch):
         return faces[in_core(box, np.array(piece.core))]
 
     monkeypatch.setattr(tiles, "TILE_SIDE", 512)
-    spec = spec_of("emface_small", {"detect.pass_faces": (1, 900), "detect.pass_fit": 400})
+    spec = spec_of("emface_small").with_detect(pass_faces=(1, 900), pass_fit=400, last_pass_from=0)
     passes = plan_passes(spec.detect, protocol, *image.shape[:2])
     for one in passes:
         monkeypatch.setattr("emface_jax.inference.detector.plan_passes", lambda *_, p=one: [p])
@@ -173,6 +173,18 @@ def test_landmarks_come_mostly_from_the_pass_that_sees_the_face_larger():
     spec = spec_of("emface_small", {"detect.pass_fit": 100, "detect.pass_step": 2})
     detector = Detector(spec, lambda pieces, *_: list(map(find, pieces)), 0.5)
     np.testing.assert_allclose(detector(np.zeros((200, 200, 3), np.uint8)).landmarks, 11)
+
+
+@pytest.mark.parametrize(("size", "count"), [(440, 0), (460, 1)])
+def test_the_last_pass_alone_finds_only_faces_near_the_limit_of_the_one_before(size, count):
+    """The third pass keeps faces of up to 128 * 4 pixels, and seven eighths of that is 448."""
+
+    def find(piece):
+        box, points = np.float32([[0, 0, size, size]]) / 8, np.zeros((1, 5, 2), np.float32)
+        return Faces(box, np.float32([0.8]), points)[: int(len(piece.pixels) == 100)]
+
+    detector = Detector(spec_of("emface_small"), lambda pieces, *_: list(map(find, pieces)), 0.02)
+    assert detector(np.zeros((800, 800, 3), np.uint8)).scores == pytest.approx([0.8] * count)
 
 
 def test_the_pyramid_by_hand():

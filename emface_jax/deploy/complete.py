@@ -16,11 +16,11 @@ from emface_jax.anchors import FIRST_STRIDE
 from emface_jax.boxes import CENTRE_VARIANCE, MAX_LOG_GROWTH, SIZE_VARIANCE
 from emface_jax.export.graph import Graph, Tensor
 from emface_jax.faces import LANDMARKS
-from emface_jax.inference.passes import CLEAR_FACE, DETAIL_POWER, largest_scale
+from emface_jax.inference.passes import CLEAR_FACE, DETAIL_POWER, UNSURE_WEIGHT, largest_scale
 from emface_jax.spec import DetectSpec, ModelSpec
 
 _FLOAT, _INT = TensorProto.FLOAT, TensorProto.INT64
-_SCORE = 4  # the faces are rows of a box, a score, any landmarks and `Pass.detail`
+_SCORE = 4  # the faces are rows of a box, a score, any landmarks and their detail
 _NO_LIMIT = 2**31 - 1
 
 
@@ -34,6 +34,12 @@ def _floats(values: Any) -> np.ndarray:
 
 def _columns(graph: Graph, rows: Tensor, start: int, stop: int) -> Tensor:
     return graph.node("Slice", rows, _ints(start), _ints(stop), _ints(-1))
+
+
+def _rows(graph: Graph, rows: Tensor, wanted: Tensor) -> Tensor:
+    return graph.node(
+        "Gather", rows, graph.node("Reshape", graph.node("NonZero", wanted), _ints(-1))
+    )
 
 
 class _Pass(NamedTuple):
@@ -55,6 +61,8 @@ def completed(raw: bytes, spec: ModelSpec, min_face: float = 0) -> bytes:
     body = _loop_body(model.graph, spec, size, width)
     *_, found = graph.nodes_of(3, "Loop", _ints(_NO_LIMIT)[0], np.array(True), *state, body=body)
     faces = _suppressed(graph, found, spec.detect, width)
+    scores = node("Gather", faces, _ints(_SCORE)[0], axis=1)
+    faces = _rows(graph, faces, node("Greater", scores, _floats(spec.detect.threshold)))
     node("Identity", _columns(graph, faces, 0, _SCORE), name="boxes")
     node("Gather", faces, _ints(_SCORE)[0], axis=1, name="scores")
     shapes: dict[str, list[str | int]] = {"boxes": ["faces", 4], "scores": ["faces"]}
@@ -221,17 +229,21 @@ def _areas(graph: Graph, boxes: Tensor) -> Tensor:
 
 
 def _trusted(graph: Graph, faces: Tensor, one: _Pass, detect: DetectSpec) -> Tensor:
-    """The rows that a pass is trusted with, each with its detail."""
+    """The rows that a pass is trusted with, weighed as `Pass.weighed` does it."""
     node = graph.node
     size = node("Mul", node("Sqrt", node("Reshape", _areas(graph, faces), _ints(-1))), one.scale)
     least = node("Where", one.is_first, _floats(0), _floats(detect.pass_faces[0]))
     most = node("Where", one.has_next, _floats(detect.pass_faces[1]), _floats(math.inf))
     within = node("And", node("Greater", size, least), node("LessOrEqual", size, most))
     detail = node("Pow", node("Clip", size, _floats(1), _floats(CLEAR_FACE)), _floats(DETAIL_POWER))
-    faces = node(
-        "Concat", _columns(graph, faces, 0, -1), node("Unsqueeze", detail, _ints(1)), axis=1
-    )
-    return node("Gather", faces, node("Reshape", node("NonZero", within), _ints(-1)))
+    is_sure = node("GreaterOrEqual", size, _floats(detect.last_pass_sure_size))
+    is_sure = node("Or", is_sure, node("Or", one.is_first, one.has_next))
+    weight = node("Where", is_sure, _floats(1), _floats(UNSURE_WEIGHT))
+    scores = node("Mul", node("Gather", faces, _ints(_SCORE)[0], axis=1), weight)
+    scores, detail = (node("Unsqueeze", x, _ints(1)) for x in (scores, node("Div", detail, weight)))
+    boxes, points = _columns(graph, faces, 0, _SCORE), _columns(graph, faces, _SCORE + 1, -1)
+    faces = node("Concat", boxes, scores, points, detail, axis=1)
+    return _rows(graph, faces, within)
 
 
 def _suppressed(graph: Graph, faces: Tensor, detect: DetectSpec, width: int) -> Tensor:

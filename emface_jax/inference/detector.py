@@ -17,7 +17,7 @@ from emface_jax.faces import Faces
 from emface_jax.inference.decoding import Search
 from emface_jax.inference.graph_cache import fingerprint
 from emface_jax.inference.nms import suppress
-from emface_jax.inference.passes import Pass, largest_scale, plan_passes, views
+from emface_jax.inference.passes import largest_scale, plan_passes, views
 from emface_jax.inference.runtime import Runtime, open_runtime
 from emface_jax.inference.tiles import TILE_SIDE, plan_tiles
 from emface_jax.overlap import overlapped
@@ -191,27 +191,29 @@ class Detector:
                     origins.append((index, one, one.to_image(view.shape, shape, tile.corner)))
         search = Search(self.threshold, BENCHMARK_CANDIDATES if self.capped else None)
         found = self.runtime(pieces, search, in_bulk)
-        parts: list[list[tuple[Pass, Faces]]] = [[] for _ in photos]
+        parts: list[list[tuple[Faces, np.ndarray]]] = [[] for _ in photos]
         for (index, one, to_image), faces in zip(origins, found, strict=True):
             if len(faces):
                 faces = faces.transformed(to_image).clipped(*photos[index].shape)
-                parts[index].append((one, faces.select(one.trusts(faces))))
-        return [self._merge([part for part in each if len(part[1])]) for each in parts]
+                parts[index].append(one.weighed(faces.select(one.trusts(faces))))
+        return [self._merge([part for part in each if len(part[0])]) for each in parts]
 
-    def _merge(self, parts: list[tuple[Pass, Faces]]) -> Faces:
+    def _merge(self, parts: list[tuple[Faces, np.ndarray]]) -> Faces:
+        """From what `Pass.weighed` gave for each piece of an image."""
         detect, multiscale = self.spec.detect, self.protocol == "multiscale"
         if not parts:
             return Faces.empty(self.spec.model.head.landmarks)
-        faces = parts[0][1]
+        found, details = zip(*parts, strict=True)
+        faces = Faces.joined(found)
         if len(parts) > 1 or multiscale:
-            scores = np.concatenate([each.scores for _, each in parts])
-            detail = np.concatenate([one.detail(each) for one, each in parts])
+            scores = np.concatenate([each.scores for each in found])
             faces = suppress(
-                Faces.joined(each for _, each in parts),
+                faces,
                 _MULTISCALE_IOU if multiscale else detect.nms_iou,
                 multiscale or detect.vote,
-                detail[np.argsort(-scores, kind="stable")],
+                np.concatenate(details)[np.argsort(-scores, kind="stable")],
             )
+        faces = faces.select(faces.scores > self.threshold)
         return faces[:BENCHMARK_FACES] if self.capped else faces
 
 

@@ -16,6 +16,7 @@ _MULTISCALE = {0.5: (30, math.inf), 1: (0, math.inf), 1.5: (0, 100), 2: (0, 100)
 # When passes vote on a face's landmarks, each counts by the face's size in its view, up to
 # `CLEAR_FACE` pixels, to this power.
 CLEAR_FACE, DETAIL_POWER = 48, 3
+UNSURE_WEIGHT = 0.001  # of a score, which leaves it under any useful threshold
 
 
 class Pass(NamedTuple):
@@ -25,6 +26,7 @@ class Pass(NamedTuple):
     smallest: float = 0  # the root of a box's area, in the image's own pixels
     largest: float = math.inf
     flip: bool = False
+    sure_size: float = 0  # a smaller face only votes on the landmarks of one that others found
 
     def to_image(
         self, view: Sequence[int], image: Sequence[int], corner: Sequence[int]
@@ -38,9 +40,12 @@ class Pass(NamedTuple):
         size = size_of(faces.boxes)
         return (size > self.smallest) & (size <= self.largest)
 
-    def detail(self, faces: Faces) -> np.ndarray:
-        """How much its landmarks count beside another pass's, for each face."""
-        return (size_of(faces.boxes) * self.scale).clip(1, CLEAR_FACE) ** DETAIL_POWER
+    def weighed(self, faces: Faces) -> tuple[Faces, np.ndarray]:
+        """The faces with the scores that they vote by, and how much more their landmarks count."""
+        size = size_of(faces.boxes)
+        weight = np.where(size < self.sure_size, UNSURE_WEIGHT, 1).astype(np.float32)
+        detail = (size * self.scale).clip(1, CLEAR_FACE) ** DETAIL_POWER
+        return Faces(faces.boxes, faces.scores * weight, faces.landmarks), detail / weight
 
 
 def easy_face_size(spec: ModelSpec) -> float:
@@ -71,10 +76,11 @@ def plan_passes(
     while max(height, width) * scales[-1] > spec.pass_fit:
         scales.append(scales[-1] / spec.pass_step)
     least, most = spec.pass_faces
-    return [
-        Pass(s, least / s if s < first_scale else 0, most / s if s > scales[-1] else math.inf)
-        for s in scales
-    ]
+    *earlier, last = scales
+    if not earlier:
+        return [Pass(last)]
+    passes = [Pass(s, least / s if s < first_scale else 0, most / s) for s in earlier]
+    return [*passes, Pass(last, least / last, sure_size=spec.last_pass_sure_size / last)]
 
 
 def views(pixels: np.ndarray, shape: Sequence[int], passes: list[Pass]) -> Iterator[np.ndarray]:

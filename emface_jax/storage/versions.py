@@ -38,7 +38,7 @@ def upgraded(kind: Kind, header: Header, path: Path) -> Header:
 def _spec_from_1(header: Header) -> None:
     header["model"]["head"]["landmarks"] = False
     header["model"]["neck"]["finest_stride"] = 4
-    header["detect"]["easy_face"] = 5 / 3
+    header["detect"] |= {"last_pass_from": 0.0, "easy_face": 5 / 3}
     del header["detect"]["second_look"]
 
 
