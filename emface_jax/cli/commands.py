@@ -21,7 +21,7 @@ def _evaluate(given: argparse.Namespace) -> int:
     with needing("everything", "scoring"):
         from emface_jax.cli.evaluate import evaluate  # slow to import
 
-    return evaluate(given)
+        return evaluate(given)
 
 
 _COMMANDS: dict[str, tuple[Callable[[flags.Parser], None], Callable[[argparse.Namespace], int]]] = {

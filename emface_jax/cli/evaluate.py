@@ -8,7 +8,7 @@ from emface_jax.cli.media import load_detector
 from emface_jax.data.datasets import DataSource
 from emface_jax.errors import EmfaceError
 from emface_jax.evaluation.benchmark import open_benchmark
-from emface_jax.evaluation.comparison import REPORT, compare
+from emface_jax.evaluation.comparison import compare
 from emface_jax.storage.outputs import Outputs
 from emface_jax.storage.runs import latest_run, read_run_config
 from emface_jax.storage.zoo import BUNDLED, MOST_ACCURATE, locate
@@ -38,8 +38,6 @@ def evaluate(flags: Namespace) -> int:
         print(f"{subset}:", " | ".join(f"{100 * each.curves[subset].ap:.2f}" for each in results))
     protocols = " | ".join(result.method["protocol"] for result in results)
     log.info("%d images; protocol: %s", len(results[0].found), protocols)
-    if out:
-        log.info("Wrote %s", out / (REPORT if benchmark.subsets else "predictions"))
     return 0
 
 

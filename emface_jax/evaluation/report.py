@@ -1,7 +1,6 @@
 """The page that shows where detectors fail, side by side."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,22 +8,12 @@ from emface_jax import pages
 from emface_jax.boxes import size_of
 from emface_jax.data.examples import Example
 from emface_jax.errors import EmfaceError
-from emface_jax.evaluation.ap import Curve
 from emface_jax.evaluation.matches import FOUND_ERROR, Matches, face_groups, landmark_errors
 from emface_jax.evaluation.plots import plot_side_by_side
-from emface_jax.faces import Faces
+from emface_jax.evaluation.scoring import Result
 from emface_jax.pages import Html, tag
 
 _GALLERY = 27
-
-
-class Result(NamedTuple):
-    """One model's, or one folder of predictions'."""
-
-    name: str
-    found: Mapping[str, Faces]
-    curves: Mapping[str, Curve]
-    method: Mapping[str, Any]
 
 
 def report_page(results: Sequence[Result], examples: Sequence[Example]) -> bytes:

@@ -1,18 +1,30 @@
 """Running a model on a split."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from emface_jax.data.examples import Example
 from emface_jax.data.images import Photo
 from emface_jax.errors import EmfaceError
+from emface_jax.evaluation.ap import Curve
 from emface_jax.evaluation.benchmark import Benchmark
 from emface_jax.faces import Faces
 from emface_jax.inference.detector import Detector
 from emface_jax.storage.weights import Model
 
 log = logging.getLogger(__name__)
+
+
+class Result(NamedTuple):
+    """One model's, or one folder of predictions'."""
+
+    name: str
+    found: Mapping[str, Faces]
+    curves: Mapping[str, Curve]
+    method: Mapping[str, Any]
 
 
 def detect_all(detector: Detector, examples: list[Example]) -> dict[str, Faces]:
