@@ -113,7 +113,7 @@ def test_the_review_page_shows_each_id_and_keeps_names_as_text(emface, refused, 
 
 def test_python_gives_what_the_command_gives(emface, pair):
     emface("anonymize", "in", "--out=out")
-    assert np.abs(anonymize(pair) - 1.0 * load_image(f"out/{NAME}")).mean() < 0.2
+    np.testing.assert_array_equal(anonymize(pair), load_image(f"out/{NAME}"))
     assert anonymize_file(f"in/{NAME}", "other", mask=Mask("fill")).faces_hidden == 2
     with pytest.raises(EmfaceError, match="gone"):
         anonymize_file("gone.jpg", "other")

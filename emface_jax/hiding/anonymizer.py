@@ -9,7 +9,7 @@ import numpy as np
 from emface_jax.data.images import ImageLike, load_image
 from emface_jax.errors import EmfaceError, require_type
 from emface_jax.hiding.masks import MARGIN, Mask
-from emface_jax.hiding.record import Region, Schedule
+from emface_jax.hiding.record import Region, Schedule, as_stored
 from emface_jax.hiding.search import search_frames, search_picture, search_pixels
 from emface_jax.inference.detector import Detector
 from emface_jax.media.clips import Clip, Encoding
@@ -56,7 +56,7 @@ def anonymize(
 
 def boxes_to_hide(detector: Detector, pixels: np.ndarray, in_bulk: bool) -> np.ndarray:
     faces = search_pixels(_wider(detector), [pixels], in_bulk)
-    return faces.boxes[faces.scores > detector.threshold]
+    return as_stored(faces.boxes[faces.scores > detector.threshold])
 
 
 def regions_in(

@@ -22,6 +22,11 @@ _TIME_SLACK = 2e-4  # seconds; times are written with four decimals
 _LARGEST = 1e7
 
 
+def as_stored(boxes: np.ndarray) -> np.ndarray:
+    """Boxes to a tenth of a pixel. Masks use these, so a record gives the same output again."""
+    return boxes.astype(float).round(1)
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """A face in a photo, or a track in a video."""
@@ -40,11 +45,11 @@ class Region:
 
     def named(self, content: str) -> Region:
         """Rounded as it is stored, with an ID that changes if the file or the detection does."""
-        box = None if self.box is None else self.box.astype(float).round(1)
+        box = None if self.box is None else as_stored(self.box)
         rows = (
             None
             if self.rows is None
-            else np.hstack([self.rows[:, :2].round(4), self.rows[:, 2:].round(1)])
+            else np.hstack([self.rows[:, :2].round(4), as_stored(self.rows[:, 2:])])
         )
         region = dataclasses.replace(
             self, box=box, rows=rows, score=self.score and round(self.score, 3)
