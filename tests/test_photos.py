@@ -215,7 +215,7 @@ def test_a_face_is_hidden_at_any_turn_and_in_the_dark(photo, turns, light):
 @pytest.mark.parametrize("turns", [1, 2, 3])
 def test_a_turned_photo_has_every_face_hidden_that_the_upright_one_has(detector, photo, turns):
     group = photo.copy()
-    for place, side in enumerate([12, 14, 16, 20, 24, 28]):
+    for place, side in enumerate([12, 14, 16, 20, 24, 28, 32]):
         group[-side:, 60 * place :][:, :side] = resized(photo[50:190, 155:295], (side, side))
     careful = cautious(detector)
     upright = boxes_to_hide(careful, group, False)
