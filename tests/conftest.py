@@ -13,6 +13,8 @@ import pytest
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ.pop("EMFACE_DATA_DIR", None)
+# The shell's own timeout may be more than the hub's client can wait on a socket, which is 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 from emface_jax import Detector
 from emface_jax.cli.main import main
