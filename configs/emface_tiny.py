@@ -24,7 +24,6 @@ def get_config() -> ConfigDict:
             "model.std": (128.0, 128.0, 128.0),
             "detect.anonymize_threshold": 0.25,
             "detect.pass_step": 4,
-            "detect.pass_fit": 320,
             "detect.pass_faces": (16, 192),
             "detect.last_pass_from": 0.5,
             "detect.easy_face": 5 / 3,

@@ -17,7 +17,7 @@ from emface_jax.inference.decoding import Piece, Search, faces_in
 from emface_jax.inference.passes import plan_passes
 from emface_jax.storage.zoo import BUNDLED, BUNDLED_DIR, DEFAULT_MODEL, load_model
 
-SAMPLE_AP = {"emface_small": (92.94, 90.49, 83.98), "emface_tiny": (89.41, 87.17, 80.18)}
+SAMPLE_AP = {"emface_small": (92.94, 90.49, 83.98), "emface_tiny": (90.56, 88.49, 81.40)}
 
 
 def one_pass(**options):
