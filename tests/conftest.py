@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import os
 import shutil
+import tempfile
 import threading
 from pathlib import Path
 
@@ -18,6 +19,16 @@ os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 from emface_jax import Detector
 from emface_jax.cli.main import main
+
+
+def pytest_configure(config):
+    """Keep compiled programs, since many tests and their processes compile the same training step.
+
+    Each worker has a folder of its own, so that none reads what another is still writing.
+    """
+    programs = tempfile.TemporaryDirectory()
+    config.add_cleanup(programs.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = programs.name
 
 
 @pytest.fixture(scope="session", autouse=True)
