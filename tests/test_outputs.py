@@ -79,11 +79,11 @@ def test_no_command_changes_a_file_that_it_did_not_write(emface, card, stored, t
                 "anonymize",
                 source,
                 f"--out={out}",
-                "--model=emface_small",
+                "--model=emface_tiny",
                 f"--review={rng.choice(PLACES)}",
             ),
             ("label", source, f"--out={out}", f"--format={rng.choice(['coco', 'yolo'])}"),
-            ("evaluate", "--model=emface_small", "--data_dir=.", f"--out={out}"),
+            ("evaluate", "--model=emface_tiny", "--data_dir=.", f"--out={out}"),
             ("export", "--model=link/m.safetensors", f"--out={out or '.'}/m.safetensors"),
         ][turn % 6]
         statuses.append(emface(*command)[0])
